@@ -1,0 +1,1 @@
+data: {preset: criteo, train: train.txt.gz, valid: valid.txt.gz, test: test.txt.gz}

@@ -1,0 +1,36 @@
+"""Click-through-rate models from a laptop to a cluster, with one config."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from ctrdist.errors import CtrdistError
+
+if TYPE_CHECKING:
+    from ctrdist.api.data import prepare
+    from ctrdist.api.demonstration import demo
+    from ctrdist.api.runs import Run, load
+    from ctrdist.api.system import doctor, list_models
+    from ctrdist.api.training import train
+
+__all__ = ["CtrdistError", "Run", "demo", "doctor", "list_models", "load", "prepare", "train"]
+
+# Imported on first use, because torch takes seconds to load and `ctrdist --help` should not.
+_MODULES = {
+    "prepare": "data",
+    "demo": "demonstration",
+    "Run": "runs",
+    "load": "runs",
+    "doctor": "system",
+    "list_models": "system",
+    "train": "training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'ctrdist' has no attribute {name!r}")
+    return getattr(import_module(f"ctrdist.api.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from ctrdist.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""What is kept on disk: the saved model, and the run's folder around it."""

@@ -1,0 +1,98 @@
+"""A run's folder, and the rule for when a job may write into it."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+
+from ctrdist.artifacts.model import require_format
+from ctrdist.config import Config, load_config
+from ctrdist.errors import RunError
+from ctrdist.files import read_json, write_json, write_text
+
+RUN_FORMAT = 1
+_LOCK = ".lock"
+_AUTOMATIC = {"train.batch_size", "tables.l2", "tables.decay"}
+
+
+def identity(config: Config) -> dict[str, Any]:
+    """The settings that decide what a run learns, by dotted key, but for those still on `auto`."""
+    sections = config.model_dump(mode="json", include={"model", "train", "tables"})
+    del sections["train"]["compile"]
+    settings = {f"{section}.{key}": value for section, values in sections.items() for key, value in values.items()}
+    return {key: value for key, value in settings.items() if value is not None or key not in _AUTOMATIC}
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.model = path / "model"
+        self.ray_log = path / "ray.log"
+        self._record, self._config = path / "run.json", path / "config.yaml"
+        self._metrics, self._curves = path / "metrics.json", path / "curves.jsonl"
+
+    @property
+    def finished(self) -> bool:
+        return self._metrics.exists()
+
+    @property
+    def holds_results(self) -> bool:
+        return self._record.exists() and (self.finished or self.model.exists())
+
+    def record(self) -> dict[str, Any]:
+        if not self._record.exists():
+            raise RunError(f"{self.path} is not a run's folder: it has no {self._record.name}")
+        return require_format(self._record, RUN_FORMAT)
+
+    def config(self) -> Config:
+        return load_config(self._config)
+
+    def metrics(self) -> dict[str, Any]:
+        if not self.finished:
+            raise RunError(f"{self.path} has not finished training, so it has no metrics")
+        return dict(read_json(self._metrics))
+
+    def curves(self) -> list[dict[str, Any]]:
+        return [json.loads(line) for line in self._curves.read_text().splitlines()]
+
+    def refuse_if_taken(self, wanted: dict[str, Any]) -> None:
+        """Raises if the folder holds other files, or the results of a job that differs in any key of `wanted`."""
+        if self.path.exists() and not self._record.exists():
+            if not self.path.is_dir() or any(entry.name != _LOCK for entry in self.path.iterdir()):
+                raise RunError(f"{self.path} exists and is not a run's folder; choose another with output=DIR")
+        elif self.holds_results:
+            stored = self.record()["identity"]
+            for key, value in wanted.items():
+                if stored.get(key, value) != value:
+                    change = "other data" if key == "data" else f"{key}={stored[key]}, not {value}"
+                    raise RunError(
+                        f"{self.path} holds a run with {change}; choose another with output=DIR, or delete it"
+                    )
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            held = FileLock(self.path / _LOCK).acquire(timeout=0)
+        except Timeout:
+            raise RunError(f"another process is training in {self.path}; wait, or choose another output") from None
+        with held:
+            yield
+
+    def begin(self, config: Config, record: dict[str, Any]) -> None:
+        write_json(self._record, {"format": RUN_FORMAT} | record)
+        values = config.model_dump(mode="json")
+        values["data"] = config.data.model_dump(mode="json", exclude_defaults=True) | {"root": str(config.data.root)}
+        write_text(self._config, yaml.safe_dump(values, sort_keys=False, allow_unicode=True))
+        write_text(self._curves, "")
+
+    def add_to_curves(self, point: dict[str, Any]) -> None:
+        with self._curves.open("a") as file:
+            file.write(json.dumps(point) + "\n")
+
+    def finish(self, metrics: dict[str, Any]) -> None:
+        write_json(self._metrics, metrics)

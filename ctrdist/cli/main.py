@@ -1,0 +1,122 @@
+"""The `ctrdist` command."""
+
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import ctrdist
+from ctrdist.cli import printing
+from ctrdist.cli.bars import progress_bars
+
+app = typer.Typer(
+    help="Train click-through-rate models, from a laptop to a cluster, with one config.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG", help="A YAML config.")]
+Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as train.epochs=3.")]
+RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="The output folder of a training run.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Device = Annotated[str, typer.Option(help="auto, cpu or cuda.")]
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"ctrdist {version('ctrdist')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def demo(
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="Keep the data, config and run here.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Train on a generated click log with two workers, offline."""
+    with progress_bars() as progress:
+        metrics = ctrdist.demo(output, progress=progress)
+    printing.show(metrics, as_json, printing.run_metrics)
+
+
+@app.command()
+def prepare(config: ConfigFile, overrides: Overrides = None, as_json: AsJson = False) -> None:
+    """Encode raw files into the cache. `train` does this when needed."""
+    with progress_bars() as progress:
+        summary = ctrdist.prepare(config, overrides or (), progress=progress)
+    printing.show(summary, as_json, printing.prepared)
+
+
+@app.command()
+def train(config: ConfigFile, overrides: Overrides = None, as_json: AsJson = False) -> None:
+    """Prepare, train, and test the best weights."""
+    from ctrdist.config import load_config
+
+    job = load_config(config, overrides or ())  # a mistake shows before torch is loaded
+    with progress_bars() as progress:
+        run = ctrdist.train(job, progress=progress)
+    printing.show(run.metrics, as_json, lambda metrics: f"{printing.run_metrics(metrics)}\nThe run is in {run.path}")
+
+
+@app.command()
+def evaluate(
+    run: RunPath,
+    file: Annotated[str | None, typer.Argument(help="Labelled rows. By default, the run's test split.")] = None,
+    by: Annotated[str | None, typer.Option(metavar="COL", help="Also give metrics for each value of a column.")] = None,
+    device: Device = "auto",
+    as_json: AsJson = False,
+) -> None:
+    """Measure a run's best model on labelled rows."""
+    with progress_bars() as progress:
+        metrics = ctrdist.load(run, device=device).evaluate(file, by=by, progress=progress)
+    printing.show(metrics, as_json, printing.evaluation)
+
+
+@app.command()
+def predict(
+    run: RunPath,
+    file: Annotated[str, typer.Argument(help="Raw rows, with or without labels: a file, glob or folder.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="A .csv or .parquet file for the scores.")],
+    keep: Annotated[list[str] | None, typer.Option(metavar="COL", help="Copy this column too. May repeat.")] = None,
+    device: Device = "auto",
+    as_json: AsJson = False,
+) -> None:
+    """Write a score for each row, in input order."""
+    with progress_bars() as progress:
+        summary = ctrdist.load(run, device=device).predict_to_file(file, output, keep=keep or (), progress=progress)
+    printing.show(summary, as_json, printing.prediction)
+
+
+@app.command()
+def models(as_json: AsJson = False) -> None:
+    """List the models and their options."""
+    printing.show(ctrdist.list_models(), as_json, printing.models)
+
+
+@app.command()
+def doctor(as_json: AsJson = False) -> None:
+    """Check the installation, and show what this machine will use."""
+    printing.show(ctrdist.doctor(), as_json, printing.checkup)
+
+
+def main() -> None:
+    # Schedulers stop jobs with SIGTERM. Leaving by an exception ends the workers and clears scratch files.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        app(prog_name="ctrdist")
+    except (ctrdist.CtrdistError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)

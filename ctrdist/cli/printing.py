@@ -1,0 +1,84 @@
+"""Results as text for people, or as JSON for scripts."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+_METRICS = ("auc", "logloss", "normalized_entropy", "calibration", "rows")
+_MOST_SLICES = 30
+
+
+def show(result: Any, as_json: bool, as_text: Callable[[Any], str]) -> None:
+    print(json.dumps(result, indent=2) if as_json else as_text(result))
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, str):
+        return value if value.isprintable() else repr(value)  # data must not steer the terminal
+    return "-" if value is None else f"{value:,}" if isinstance(value, int) else f"{value:.4f}"
+
+
+def _table(rows: Sequence[Sequence[Any]]) -> str:
+    cells = [[_cell(value) for value in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in cells)
+
+
+def _metrics_table(named: Sequence[tuple[str, Mapping[str, Any]]]) -> str:
+    return _table([("", *_METRICS), *((name, *(metrics[key] for key in _METRICS)) for name, metrics in named)])
+
+
+def _unknown(shares: Mapping[str, float]) -> list[str]:
+    ranked = sorted(((share, name) for name, share in shares.items() if share), reverse=True)
+    return ["Unknown ids: " + ", ".join(f"{name} {share:.1%}" for share, name in ranked)] if ranked else []
+
+
+def run_metrics(metrics: Mapping[str, Any]) -> str:
+    splits, train = [(name, metrics[name]) for name in ("valid", "test") if name in metrics], metrics["train"]
+    lines = [_metrics_table(splits)] if splits else []
+    lines += [f"{name}: {values['note']}" for name, values in splits if "note" in values]
+    lines.append(f"{train['epochs']:.3g} epochs in {train['seconds']:.1f} s, at {train['rows_per_second']:,.0f} rows/s")
+    return "\n".join(lines)
+
+
+def evaluation(metrics: Mapping[str, Any]) -> str:
+    slices = [(f"  {value or '(missing)'}", values) for value, values in metrics.get("by", {}).items()]
+    lines = [_metrics_table([(metrics.get("split", "all"), metrics), *slices[:_MOST_SLICES]])]
+    if slices[_MOST_SLICES:]:
+        lines.append(f"  and {len(slices) - _MOST_SLICES:,} rarer values, which --json lists")
+    if "note" in metrics:
+        lines.append(metrics["note"])
+    return "\n".join(lines + _unknown(metrics["unknown"]))
+
+
+def prediction(summary: Mapping[str, Any]) -> str:
+    return "\n".join([f"Wrote {summary['rows']:,} scores to {summary['output']}", *_unknown(summary["unknown"])])
+
+
+def prepared(summary: Mapping[str, Any]) -> str:
+    splits = [(name, split["rows"], split["positives"]) for name, split in summary["splits"].items()]
+    tables = summary["tables"]
+    return (
+        f"{_table([('', 'rows', 'positives'), *splits])}\n"
+        f"{len(tables)} tables with {sum(tables.values()):,} rows in all. The store is in {summary['store']}"
+    )
+
+
+def models(entries: Sequence[Mapping[str, Any]]) -> str:
+    lines = []
+    for entry in entries:
+        lines.append(f"{entry['name']:8} {entry['task']:6} {entry['description']}")
+        if options := " ".join(f"{key}={json.dumps(v, separators=(',', ':'))}" for key, v in entry["options"].items()):
+            lines.append(f"{'':15} {options}")
+    return "\n".join(lines)
+
+
+def checkup(report: Mapping[str, Any]) -> str:
+    entries = {
+        "packages": ", ".join(f"{name} {version}" for name, version in report["versions"].items()),
+        "machine": f"{report['threads']} threads, {report['memory_gb']} GB, {', '.join(report['gpus']) or 'no GPU'}",
+        "one worker": f"ready, on {report['device']} in {report['precision']}",
+        "compilation": "ready" if report["compiler"] else "off: it needs a C++ compiler and Python's headers",
+        "more workers": report["sharding_problem"] or "ready",
+    }
+    return "\n".join(f"{name:13} {text}" for name, text in entries.items())

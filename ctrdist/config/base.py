@@ -1,0 +1,74 @@
+"""The base of all settings, and their error messages."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, TypeVar, get_args
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from ctrdist.errors import ConfigError, nearest, suggestion
+
+Probability = Annotated[float, Field(ge=0, lt=1)]
+LocalPath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute()), Field(validate_default=True)]
+
+T = TypeVar("T")
+Auto = Annotated[T | None, BeforeValidator(lambda value: None if value == "auto" else value)]
+"""A setting that is worked out from the data or the hardware when it is None, which users write as `auto`."""
+
+
+class Settings(BaseModel):
+    """A section of a config. Unknown keys are errors."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
+
+
+S = TypeVar("S", bound=BaseModel)
+
+
+def validate(kind: type[S], values: Any, section: str = "") -> S:
+    """Builds settings, or raises a ConfigError that names the key. `section` is where they sit in the config."""
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        # A misspelt key also leaves the right one missing; the misspelling is the cause.
+        first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+    path = [str(part) for part in first["loc"]]
+    prefix = f"{section}." if section else ""
+    key = (prefix + ".".join(path)).rstrip(".")
+    if first["type"] == "extra_forbidden":
+        raise ConfigError(f"unknown key {key}; {_right_key(kind, path, prefix)}")
+    if first["type"] == "missing":
+        raise ConfigError(f"{key} is missing")
+    if first["type"] == "value_error":
+        raise ConfigError(f"{key}: {first['ctx']['error']}")
+    if first["type"] == "model_type":
+        raise ConfigError(f"{key or 'a config'} must hold keys and values, not {first['input']!r}")
+    raise ConfigError(f"{key}: {first['msg'].removeprefix('Input ')}, not {first['input']!r}")
+
+
+def _right_key(root: type[BaseModel], path: list[str], prefix: str) -> str:
+    *parents, word = path
+    section = root
+    for parent in parents:
+        if parent in section.model_fields:  # other parts of the path are the user's own names, such as features
+            section = _section_in(section.model_fields[parent].annotation) or section
+    here = prefix + "".join(f"{parent}." for parent in parents)
+    elsewhere = [key for key in _all_keys(root, prefix) if key.endswith(f".{word}")]
+    if elsewhere:
+        return f"did you mean {' or '.join(elsewhere)}?"
+    if match := nearest(word, section.model_fields):
+        return f"did you mean {here}{match}?"
+    return suggestion(word, section.model_fields)
+
+
+def _section_in(annotation: Any) -> type[BaseModel] | None:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(_section_in, get_args(annotation))), None)
+
+
+def _all_keys(section: type[BaseModel], prefix: str) -> Iterator[str]:
+    for name, field in section.model_fields.items():
+        yield prefix + name
+        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
+            yield from _all_keys(field.annotation, f"{prefix}{name}.")

@@ -1,0 +1,72 @@
+"""Reading a config and applying overrides to it."""
+
+import copy
+from collections.abc import Iterable, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ctrdist.config.base import validate
+from ctrdist.config.job import Config
+from ctrdist.errors import ConfigError
+
+ConfigLike = Config | Mapping[str, Any] | str | PathLike[str]
+Overrides = Iterable[str] | Mapping[str, Any]
+
+# Sections that may be written as one word, and the key that the word then stands for.
+_BARE_WORD_KEYS = {("model",): "name", ("data", "features"): "type"}
+
+
+def load_config(config: ConfigLike, overrides: Overrides = ()) -> Config:
+    """Reads a YAML file or a mapping. Overrides are `"train.epochs=3"` strings or `{"train.epochs": 3}`."""
+    if isinstance(config, Config):
+        values = config.model_dump()
+    elif isinstance(config, Mapping):
+        values = copy.deepcopy(dict(config))
+    else:
+        values = _read(Path(config))
+    if isinstance(overrides, str):
+        overrides = [overrides]
+    for key, value in overrides.items() if isinstance(overrides, Mapping) else map(_parse_override, overrides):
+        _assign(values, key, value)
+    return validate(Config, values)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        values = yaml.safe_load(path.read_bytes())
+    except OSError as error:
+        raise ConfigError(f"cannot read the config {path}: {error.strerror}") from None
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise ConfigError(f"{path}{line}: not valid YAML: {error.problem}") from None
+    except yaml.YAMLError:
+        values = None
+    if not isinstance(values, dict):
+        raise ConfigError(f"{path} is not a config: it should be YAML with sections such as data and model")
+    return values
+
+
+def _parse_override(text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise ConfigError(f"{text!r} is not an override: write key=value, as in train.epochs=3")
+    try:
+        return key.strip(), yaml.safe_load(value)
+    except yaml.YAMLError:
+        return key.strip(), value  # such as the glob *.csv, which YAML takes for an alias
+
+
+def _assign(values: dict[str, Any], key: str, value: Any) -> None:
+    *parents, leaf = key.split(".")
+    for depth, parent in enumerate(parents):
+        child = values.get(parent)
+        bare_key = _BARE_WORD_KEYS.get(tuple(parents[: depth + 1])) or _BARE_WORD_KEYS.get(tuple(parents[:depth]))
+        if isinstance(child, str) and bare_key:
+            child = {bare_key: child}
+        if not isinstance(child, dict | None):
+            raise ConfigError(f"cannot set {key}: {'.'.join(parents[: depth + 1])} is a value, not a section")
+        values[parent] = values = dict(child or {})
+    values[leaf] = value

@@ -1,0 +1,83 @@
+"""The order in which an epoch visits rows, and each worker's slice of each batch."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from ctrdist.data.rows import Rows
+from ctrdist.data.store import RowSet
+from ctrdist.hashing import mix_each, salt
+
+WINDOW_BLOCKS = 1024
+
+
+def share(total: int, rank: int, workers: int) -> range:
+    """A worker's consecutive share of `total` things."""
+    return range(total * rank // workers, total * (rank + 1) // workers)
+
+
+def _permutation(size: int, *seed: int | str) -> np.ndarray:
+    # From our own hash, since NumPy does not promise its streams across releases.
+    return np.argsort(mix_each(np.arange(size), salt(*seed)))
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One worker's slice of a global batch of `size` rows.
+
+    A worker whose `span` is empty must still take part in the step, so it holds one filler row that counts for nothing.
+    """
+
+    rows: Rows
+    span: range
+    size: int
+
+
+class Shuffler:
+    """Shuffles a row set in bounded memory: blocks are dealt at random into windows, and each window's rows permuted.
+
+    Batch t of an epoch is a function of seed, epoch and t alone.
+    """
+
+    def __init__(self, rows: RowSet, batch_size: int, seed: int, window_blocks: int = WINDOW_BLOCKS) -> None:
+        self._set, self._batch_size, self._seed = rows, batch_size, seed
+        self._window_count = -(-len(rows.block_sizes) // window_blocks)
+        self._loaded: tuple[np.ndarray, Rows] | None = None
+        self.steps_per_epoch = -(-len(rows) // batch_size)
+
+    def epoch(self, epoch: int, rank: int = 0, workers: int = 1) -> Iterator[Batch]:
+        dealt = _permutation(len(self._set.block_sizes), "blocks", self._seed, epoch)
+        windows = [np.sort(blocks) for blocks in np.array_split(dealt, self._window_count)]
+        edges = np.cumsum([0, *(self._set.block_sizes[blocks].sum() for blocks in windows)])
+        current, order = -1, np.empty(0, np.int64)
+        for start in range(0, len(self._set), self._batch_size):
+            size = min(self._batch_size, len(self._set) - start)
+            span = share(size, rank, workers)
+            position, stop = start + span.start, start + span.start + max(len(span), 1)
+            pieces = []
+            while position < stop:
+                window = int(np.searchsorted(edges, position, side="right")) - 1
+                first, last = edges[window], edges[window + 1]
+                if window != current:
+                    current, order = window, _permutation(last - first, "rows", self._seed, epoch, window)
+                pieces.append(self._load(windows[window]).take(order[position - first : stop - first]))
+                position = min(stop, last)
+            yield Batch(Rows.concat(pieces), span, size)
+
+    def _load(self, blocks: np.ndarray) -> Rows:
+        if self._loaded is None or not np.array_equal(self._loaded[0], blocks):
+            self._loaded = None  # frees the old window first
+            self._loaded = blocks, self._set.read(blocks)
+        return self._loaded[1]
+
+
+def in_order(rows: RowSet, blocks_per_batch: int, rank: int = 0, workers: int = 1) -> Iterator[Batch]:
+    """Every row once, unshuffled, in the same number of batches for each worker."""
+    count = len(rows.block_sizes)
+    for first in range(0, count, blocks_per_batch * workers):
+        sizes = rows.block_sizes[first : first + blocks_per_batch * workers]
+        mine = share(len(sizes), rank, workers)
+        start = int(sizes[: mine.start].sum())
+        held = rows.read(first + np.array(mine)) if mine else rows.read(np.array([first])).between(0, 1)
+        yield Batch(held, range(start, start + (len(held) if mine else 0)), int(sizes.sum()))

@@ -1,0 +1,123 @@
+"""Named sets of rows on disk, as LMDB environments of column blocks.
+
+A set is a split (train, valid, test) or a side table; the format does not tell them apart. Each set is a list of
+parts. A part is one LMDB file, written once, whose key is a block's number and whose value is its columns as
+safetensors. Every block of a part but the last has BLOCK_ROWS rows.
+"""
+
+import threading
+from itertools import groupby
+from pathlib import Path
+
+import lmdb
+import numpy as np
+import safetensors.numpy
+from pydantic import BaseModel
+
+from ctrdist.data.rows import Column, Ragged, Rows
+from ctrdist.errors import DataError
+
+BLOCK_ROWS = 1024
+
+# LMDB allows a process one open handle on a file.
+_open_handle = threading.Lock()
+
+
+class Part(BaseModel, frozen=True):
+    file: str
+    rows: int
+
+
+def _key(block: int) -> bytes:
+    return block.to_bytes(8, "big")
+
+
+def _pack(rows: Rows) -> bytes:
+    arrays = {}
+    for name, column in rows.columns.items():
+        if isinstance(column, Ragged):
+            arrays[f"values/{name}"], arrays[f"lengths/{name}"] = column.values, column.lengths
+        else:
+            arrays[f"array/{name}"] = column
+    return safetensors.numpy.save(arrays)
+
+
+def _unpack(block: bytes) -> Rows:
+    arrays = safetensors.numpy.load(block)
+    columns: dict[str, Column] = {}
+    for key, array in arrays.items():
+        role, name = key.split("/", 1)
+        if role == "array":
+            columns[name] = array
+        elif role == "values":
+            columns[name] = Ragged(array, arrays[f"lengths/{name}"])
+    return Rows(columns)
+
+
+class PartWriter:
+    """Cuts a stream of rows into blocks, whatever sizes it arrives in."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._environment = lmdb.open(str(path), subdir=False, lock=False, sync=False, mode=0o644)
+        self._pending: list[Rows] = []
+        self._written = 0
+
+    def append(self, rows: Rows) -> None:
+        joined = Rows.concat([*self._pending, rows])
+        whole = len(joined) - len(joined) % BLOCK_ROWS
+        self._write([joined.between(start, start + BLOCK_ROWS) for start in range(0, whole, BLOCK_ROWS)])
+        self._pending = [joined.between(whole, len(joined))] if whole < len(joined) else []
+
+    def finish(self) -> Part:
+        self._write(self._pending)
+        self._environment.sync(True)
+        self.close()
+        return Part(file=self._path.name, rows=self._written)
+
+    def close(self) -> None:
+        self._environment.close()
+
+    def _write(self, blocks: list[Rows]) -> None:
+        packed = [_pack(block) for block in blocks]
+        needed = 2 * (self._path.stat().st_size + sum(map(len, packed))) + 2**22
+        if needed > self._environment.info()["map_size"]:
+            self._environment.set_mapsize(2 * needed)
+        try:
+            with self._environment.begin(write=True) as transaction:
+                for number, value in enumerate(packed, self._written // BLOCK_ROWS):
+                    transaction.put(_key(number), value, append=True)
+        except lmdb.Error as error:
+            raise DataError(f"cannot write the cache ({error}); free some space or set data.cache") from None
+        self._written += sum(map(len, blocks))
+
+
+class RowSet:
+    """The blocks of one set, numbered across its parts."""
+
+    def __init__(self, folder: Path, parts: list[Part]) -> None:
+        self._files = [folder / part.file for part in parts]
+        sizes = [np.minimum(BLOCK_ROWS, part.rows - np.arange(0, part.rows, BLOCK_ROWS)) for part in parts]
+        self.block_sizes = np.concatenate([np.empty(0, np.int64), *sizes])
+        self._first_blocks = np.cumsum([0, *map(len, sizes)])
+        self._rows = sum(part.rows for part in parts)
+
+    def __len__(self) -> int:
+        return self._rows
+
+    def read(self, blocks: np.ndarray) -> Rows:
+        """The rows of the given blocks, in that order."""
+        parts = np.searchsorted(self._first_blocks, blocks, side="right") - 1
+        pieces: list[Rows] = []
+        for part, members in groupby(zip(parts, blocks - self._first_blocks[parts], strict=True), lambda pair: pair[0]):
+            path = self._files[part]
+            try:
+                with (
+                    _open_handle,
+                    lmdb.open(str(path), subdir=False, readonly=True, lock=False) as environment,
+                    environment.begin() as transaction,
+                ):
+                    pieces.extend(_unpack(transaction.get(_key(int(block)))) for _, block in members)
+            except (lmdb.Error, safetensors.SafetensorError) as error:
+                raise DataError(f"the cache is damaged ({error}); delete {path.parent} and run again") from None
+        return Rows.concat(pieces)

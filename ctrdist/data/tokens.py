@@ -1,0 +1,91 @@
+"""Ids as 64-bit keys: a hash of their text, so that they never pass through floats or Python objects."""
+
+import numba
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ctrdist.data.chunk import BadValue
+from ctrdist.hashing import mix
+
+_TRUE, _FALSE = (int.from_bytes(word, "little") for word in (b"true", b"false"))
+_SPACE, _MINUS, _POINT, _ZERO, _NINE = b" -.09"
+
+
+@numba.njit(nogil=True, cache=True, inline="always")
+def _without_zero_fraction(text: np.ndarray, start: int, stop: int) -> int:
+    """Where the token ends once `5.0` is cut to `5`."""
+    point = stop - 1
+    while point > start and text[point] == _ZERO:
+        point -= 1
+    if point == stop - 1 or point <= start or text[point] != _POINT:
+        return stop
+    for i in range(start + (text[start] == _MINUS), point):
+        if not _ZERO <= text[i] <= _NINE:
+            return stop
+    return point
+
+
+@numba.njit(nogil=True, cache=True)
+def _hash_tokens(text: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    keys = np.empty(len(offsets) - 1, np.uint64)
+    for row in range(len(keys)):
+        start, stop = np.int64(offsets[row]), np.int64(offsets[row + 1])
+        while start < stop and text[start] <= _SPACE:
+            start += 1
+        while start < stop and text[stop - 1] <= _SPACE:
+            stop -= 1
+        if stop - start > 2:
+            stop = _without_zero_fraction(text, start, stop)
+        length = stop - start
+        key = mix(np.uint64(length))
+        while start < stop:
+            word = np.uint64(0)
+            for i in range(min(8, stop - start)):
+                word |= np.uint64(text[np.uint64(start + i)]) << np.uint64(8 * i)
+            # Each tool spells booleans in its own case.
+            if length == 4 and word | np.uint64(0x20202020) == _TRUE:
+                word = np.uint64(_TRUE)
+            elif length == 5 and word | np.uint64(0x2020202020) == _FALSE:
+                word = np.uint64(_FALSE)
+            key = mix(key ^ word)
+            start += 8
+        keys[row] = key
+    return keys
+
+
+def as_text(values: pa.Array) -> pa.Array:
+    """Spells a column of any scalar type as a CSV file would."""
+    if pa.types.is_dictionary(values.type):
+        values = values.dictionary_decode()
+    if pa.types.is_floating(values.type):
+        numbers = values.to_numpy(zero_copy_only=False)
+        whole = np.isfinite(numbers) & (numbers == np.floor(numbers))
+        if len(rounded := np.flatnonzero(whole & (np.spacing(np.abs(np.where(whole, numbers, 0))) > 1))):
+            raise BadValue(
+                int(rounded[0]),
+                f"the id {numbers[rounded[0]]} is a float too large to be exact; store the column as integers or text",
+            )
+        integers = pa.array(np.where(whole, numbers, 0).astype(np.int64)).cast(pa.string())
+        return pc.if_else(whole, integers, pa.array(numbers, from_pandas=True).cast(pa.string()))
+    try:
+        return values.cast(pa.string())
+    except pa.ArrowException:
+        raise BadValue(0, f"values of type {values.type} cannot be read as this feature's type") from None
+
+
+def token_keys(values: pa.Array) -> np.ndarray:
+    """The key of each id. Missing and empty values share one key, which is an id like any other."""
+    text = as_text(values)
+    if text.null_count:
+        text = text.fill_null("")
+    _, offsets, characters = text.buffers()
+    return _hash_tokens(
+        _read_only(characters or b"", np.uint8),
+        _read_only(offsets, np.int32)[text.offset : text.offset + len(text) + 1],
+    )
+
+
+def _read_only(buffer: pa.Buffer, dtype: type) -> np.ndarray:
+    # Numba would compile the kernel again for each mix of writable and read-only arguments.
+    return np.frombuffer(memoryview(buffer).toreadonly(), dtype)

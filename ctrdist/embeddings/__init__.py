@@ -1,0 +1,1 @@
+"""Embedding tables, on one worker or sharded over several."""

@@ -1,0 +1,29 @@
+"""Sparse rows for one worker, in plain torch."""
+
+import torch
+from torch import Tensor
+
+from ctrdist.config import TablesConfig
+
+
+class LocalRows:
+    def __init__(self, count: int, width: int, config: TablesConfig, device: torch.device) -> None:
+        self.held = torch.empty(count, width, device=device)
+        self._eps = config.eps
+        self._accumulators = torch.zeros(count, device=device) if config.optimizer == "rowwise_adagrad" else None
+
+    def fetch(self, rows: Tensor) -> Tensor:
+        self._rows, self._values = rows, self.held.index_select(0, rows)
+        return self._values
+
+    def update(self, gradient: Tensor, rate: float) -> None:
+        if self._accumulators is None:
+            moved = self._values.add(gradient, alpha=-rate)
+        else:
+            totals = self._accumulators.index_select(0, self._rows).add_((gradient * gradient).mean(1))
+            self._accumulators.index_copy_(0, self._rows, totals)
+            moved = self._values.addcdiv(gradient, totals.sqrt_().add_(self._eps).unsqueeze(1), value=-rate)
+        self.held.index_copy_(0, self._rows, moved)
+
+    def collect(self, rows: range, receiver: int) -> Tensor:
+        return self.held[rows.start : rows.stop]

@@ -1,0 +1,42 @@
+"""What a tower receives."""
+
+from dataclasses import dataclass, field
+
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Sequence:
+    """An ordered history, oldest first and padded with zero vectors at the end."""
+
+    vectors: Tensor
+    """(batch, max_length, vectors per id * dim)"""
+    mask: Tensor
+    """(batch, max_length), true where there is an id."""
+
+
+@dataclass(frozen=True)
+class Embedded:
+    """A batch after lookup, in float32. Lists are mean-pooled, so each field has the vectors of one id."""
+
+    vector_sets: Tensor
+    """(batch, fields, vectors per id, dim)"""
+    weights: Tensor
+    """(batch, fields, outputs): first-order weights. The last size is 0 unless the tower asks for them."""
+    sequences: dict[str, Sequence] = field(default_factory=dict)
+    groups: dict[str, list[int]] = field(default_factory=dict)
+
+    @property
+    def vectors(self) -> Tensor:
+        """(batch, fields, dim): each field's first vector."""
+        # Indexing would copy the gradient, even with one vector an id.
+        return self.vector_sets.squeeze(2) if self.vector_sets.shape[2] == 1 else self.vector_sets[:, :, 0]
+
+    @property
+    def first_order(self) -> Tensor:
+        """(batch, outputs)"""
+        return self.weights.sum(1)
+
+    def group(self, name: str) -> Tensor:
+        """(batch, fields in the group, dim)"""
+        return self.vectors[:, self.groups[name]]

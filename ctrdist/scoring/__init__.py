@@ -1,0 +1,1 @@
+"""A model over rows: evaluation and prediction."""

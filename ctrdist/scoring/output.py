@@ -1,0 +1,47 @@
+"""Writing scores to a file."""
+
+from collections.abc import Iterable, Sequence
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
+
+from ctrdist.data.chunk import Chunk
+from ctrdist.errors import ConfigError, DataError
+from ctrdist.files import replacing
+
+SCORE = "score"
+
+
+def write_scores(scored: Iterable[tuple[Chunk, np.ndarray]], keep: Sequence[str], path: Path) -> int:
+    """Writes the kept columns and the score, and returns the row count. On an error the old file stays."""
+    suffix = path.suffix.lower()
+    if suffix not in (".csv", ".parquet"):
+        raise ConfigError(f"{path}: the output's name must end in .csv or .parquet")
+    if SCORE in keep:
+        raise ConfigError(f"cannot keep a column named {SCORE}, since the scores take that name")
+    tables = (pa.table({**{name: chunk.columns[name] for name in keep}, SCORE: scores}) for chunk, scores in scored)
+    first = next(tables, None)
+    if first is None:
+        first = pa.schema([*((name, pa.string()) for name in keep), (SCORE, pa.float32())]).empty_table()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    rows = 0
+    try:
+        with replacing(path) as scratch, _open_writer(scratch, first.schema, suffix) as writer:
+            for table in chain([first], tables):
+                writer.write_table(table.cast(first.schema))
+                rows += len(table)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+        raise DataError(f"cannot write the kept columns to {path}: {error}") from None
+    return rows
+
+
+def _open_writer(path: Path, schema: pa.Schema, suffix: str) -> pyarrow.csv.CSVWriter | pyarrow.parquet.ParquetWriter:
+    if suffix == ".parquet":
+        return pyarrow.parquet.ParquetWriter(path, schema)
+    plain_names = not any(mark in name for name in schema.names for mark in ',"\r\n')
+    options = pyarrow.csv.WriteOptions(quoting_header="none" if plain_names else "needed")
+    return pyarrow.csv.CSVWriter(str(path), schema, write_options=options)

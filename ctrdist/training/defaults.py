@@ -1,0 +1,44 @@
+"""The settings that `auto` stands for, worked out from the hardware and the number of training rows."""
+
+import math
+
+from ctrdist.config import Config, ModelChoice
+from ctrdist.errors import InstallError
+from ctrdist.models import choose_tower
+from ctrdist.training.hardware import choose_device, has_compiler, has_fast_bfloat16
+
+COMPILE_FROM_ROWS = 10_000_000
+
+
+def resolve_hardware(config: Config, earlier_precision: str | None = None) -> Config:
+    """Checks the model's options, and fills in them, the device and the precision. It needs no data."""
+    _, options = choose_tower(config.model)
+    device = choose_device(config.cluster)
+    if config.train.compile and not has_compiler(device):
+        raise InstallError("train.compile needs a C++ compiler and Python's headers; install them, or set it to auto")
+    precision = config.train.precision or earlier_precision or ("bfloat16" if has_fast_bfloat16(device) else "float32")
+    return config.model_copy(
+        update={
+            "model": ModelChoice(name=config.model.name, **options.model_dump(mode="json")),
+            "train": config.train.model_copy(update={"precision": precision}),
+            "cluster": config.cluster.model_copy(update={"device": device}),
+        }
+    )
+
+
+def resolve_for_rows(config: Config, rows: int) -> Config:
+    """Fills in the rest. Nothing here may depend on the worker count."""
+    # Early stopping usually ends a run within a few epochs.
+    expected_rows = rows * (config.train.epochs if config.train.patience is None else min(config.train.epochs, 3))
+    automatic = {
+        "train": {
+            "batch_size": min(max(2 ** round(math.log2(rows / 128)), 32), 4096),
+            "compile": expected_rows >= COMPILE_FROM_ROWS and has_compiler(config.cluster.device or "cpu"),
+        },
+        "tables": {"l2": 0.1, "decay": 1.0},
+    }
+    sections = {}
+    for name, values in automatic.items():
+        section = getattr(config, name)
+        sections[name] = section.model_copy(update={k: v for k, v in values.items() if getattr(section, k) is None})
+    return config.model_copy(update=sections)

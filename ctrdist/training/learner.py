@@ -1,0 +1,98 @@
+"""One training step, the same on any number of workers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from ctrdist.config import Config
+from ctrdist.data.batches import Batch
+from ctrdist.data.rows import LABELS
+from ctrdist.embeddings.embedder import Embedder, Lookup
+from ctrdist.embeddings.layout import RowLayout
+from ctrdist.embeddings.tables import Tables
+from ctrdist.hashing import mix_each, salt
+from ctrdist.layers import BatchState, Embedded
+from ctrdist.models import Network, choose_tower
+from ctrdist.schema import Schema
+from ctrdist.tasks import TASKS
+from ctrdist.workers import Workers
+
+
+@dataclass(frozen=True)
+class StepInput:
+    batch: Batch
+    lookup: Lookup
+    labels: Tensor
+    row_keys: Tensor
+
+
+class Learner:
+    """A network, its tables and their optimisers. `config` must have no `auto` left."""
+
+    def __init__(
+        self, config: Config, schema: Schema, mean_label: float, steps_per_epoch: int, workers: Workers
+    ) -> None:
+        assert config.tables.l2 is not None and config.tables.decay is not None
+        self._config, self._workers = config.train, workers
+        self._decay_per_step = config.tables.decay / steps_per_epoch
+        tower, options = choose_tower(config.model)
+        self.task = TASKS[tower.task]
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(config.train.seed)
+            self.network = Network(tower, options, schema, self.task.outputs).to(workers.device)
+        torch.nn.init.constant_(self.network.bias, self.task.initial_bias(mean_label))
+        self._state = BatchState(shared=workers.size > 1)
+        self._state.attach(self.network)
+        self.tables = Tables(RowLayout(schema, self.network.row_shape), config.tables, config.train.seed, workers)
+        self._embedder = Embedder(self.network.fields, self.tables)
+
+        # All dense gradients are views of one buffer, which one exchange sums.
+        weights = [weight for weight in self.network.parameters() if weight.requires_grad]
+        dense = [*weights, self.tables.dense]
+        self._gradients = torch.zeros(sum(weight.numel() for weight in dense), device=workers.device)
+        for weight, gradient in zip(dense, self._gradients.split([weight.numel() for weight in dense]), strict=True):
+            weight.grad = gradient.view_as(weight)
+        groups = [{"params": weights}, {"params": [self.tables.dense], "weight_decay": config.tables.l2}]
+        self._optimizer = {"adam": torch.optim.Adam, "sgd": torch.optim.SGD}[config.train.optimizer](groups, fused=True)
+        self._full_batch_loss: Callable[[Embedded, Tensor], Tensor] = self._loss_sum
+        if config.train.compile:
+            self._full_batch_loss = torch.compile(self._loss_sum, dynamic=False)
+
+    def prepare(self, batch: Batch, step: int) -> StepInput:
+        """The work for a step that needs no weights, and so can run ahead."""
+        positions = batch.span.start + np.arange(len(batch.rows))
+        keys = (mix_each(positions, salt("dropout", self._config.seed, step)) >> np.uint64(32)).view(np.int64)
+        labels, row_keys = (torch.from_numpy(a).to(self._workers.device) for a in (batch.rows.array(LABELS), keys))
+        return StepInput(batch, self._embedder.plan(batch.rows), labels, row_keys)
+
+    def step(self, given: StepInput, rate_factor: float) -> Tensor:
+        """Updates every weight by the global batch's mean loss, and returns this worker's part of the summed loss."""
+        batch, state = given.batch, self._state
+        state.filler, state.single_row = not batch.span, batch.size == 1
+        state.row_keys, state.masks_drawn = given.row_keys, 0
+        if not self.network.training:
+            self.network.train()
+        # Compiling again for an epoch's short last batch would cost more than it saves.
+        loss_sum = self._full_batch_loss if batch.size == self._config.batch_size else self._loss_sum
+        loss = loss_sum(self._embedder(given.lookup), given.labels) * (0.0 if state.filler else 1.0)
+
+        self._gradients.zero_()
+        (loss / batch.size).backward()
+        self.tables.absorb_gradient()
+        exchange = dist.all_reduce(self._gradients, async_op=True) if state.shared else None
+        self.tables.update_sparse(rate_factor, self._decay_per_step)
+        if exchange:
+            exchange.wait()
+        for group in self._optimizer.param_groups:
+            group["lr"] = rate_factor * self._config.learning_rate
+        self._optimizer.step()
+        return loss.detach()
+
+    def _loss_sum(self, embedded: Embedded, labels: Tensor) -> Tensor:
+        with torch.autocast(self._workers.device.type, torch.bfloat16, enabled=self._config.precision == "bfloat16"):
+            outputs = self.network(embedded)
+        return self.task.loss_sum(outputs, labels)
