@@ -1,6 +1,7 @@
 """The base of all settings, and their error messages."""
 
 from collections.abc import Iterator
+from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_args
 
@@ -9,7 +10,12 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from ctrdist.errors import ConfigError, nearest, suggestion
 
 Probability = Annotated[float, Field(ge=0, lt=1)]
-LocalPath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute()), Field(validate_default=True)]
+LocalPath = Annotated[
+    Path,
+    BeforeValidator(lambda name: str(name) if isinstance(name, int | date) else name),  # as in output=2027-01-31
+    AfterValidator(lambda path: path.expanduser().absolute()),
+    Field(validate_default=True),
+]
 
 T = TypeVar("T")
 Auto = Annotated[T | None, BeforeValidator(lambda value: None if value == "auto" else value)]
@@ -25,8 +31,8 @@ class Settings(BaseModel):
 S = TypeVar("S", bound=BaseModel)
 
 
-def validate(kind: type[S], values: Any, section: str = "") -> S:
-    """Builds settings, or raises a ConfigError that names the key. `section` is where they sit in the config."""
+def validate(kind: type[S], values: Any, section: str = "", whole: type[BaseModel] | None = None) -> S:
+    """Builds settings, or raises a ConfigError that names the key. `section` is where they sit in the `whole`."""
     try:
         return kind.model_validate(values)
     except ValidationError as error:
@@ -36,7 +42,9 @@ def validate(kind: type[S], values: Any, section: str = "") -> S:
     prefix = f"{section}." if section else ""
     key = (prefix + ".".join(path)).rstrip(".")
     if first["type"] == "extra_forbidden":
-        raise ConfigError(f"unknown key {key}; {_right_key(kind, path, prefix)}")
+        misplaced = [other for other in _all_keys(whole or kind, "") if other.endswith(f".{path[-1]}")]
+        hint = f"did you mean {' or '.join(misplaced)}?" if misplaced else _nearest_key(kind, path, prefix)
+        raise ConfigError(f"unknown key {key}; {hint}")
     if first["type"] == "missing":
         raise ConfigError(f"{key} is missing")
     if first["type"] == "value_error":
@@ -46,19 +54,16 @@ def validate(kind: type[S], values: Any, section: str = "") -> S:
     raise ConfigError(f"{key}: {first['msg'].removeprefix('Input ')}, not {first['input']!r}")
 
 
-def _right_key(root: type[BaseModel], path: list[str], prefix: str) -> str:
+def _nearest_key(root: type[BaseModel], path: list[str], prefix: str) -> str:
     *parents, word = path
     section = root
     for parent in parents:
         if parent in section.model_fields:  # other parts of the path are the user's own names, such as features
             section = _section_in(section.model_fields[parent].annotation) or section
     here = prefix + "".join(f"{parent}." for parent in parents)
-    elsewhere = [key for key in _all_keys(root, prefix) if key.endswith(f".{word}")]
-    if elsewhere:
-        return f"did you mean {' or '.join(elsewhere)}?"
     if match := nearest(word, section.model_fields):
         return f"did you mean {here}{match}?"
-    return suggestion(word, section.model_fields)
+    return suggestion(word, section.model_fields) if section.model_fields else "there are no options to set here"
 
 
 def _section_in(annotation: Any) -> type[BaseModel] | None:

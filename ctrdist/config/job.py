@@ -28,6 +28,7 @@ class TrainConfig(Settings):
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     optimizer: Literal["adam", "sgd"] = "adam"
     learning_rate: NonNegativeFloat = 1e-3
+    average_steps: PositiveInt = 100
     validations_per_epoch: PositiveInt = 4
     monitor: Literal["auc", "logloss"] = "auc"
     plateau_patience: PositiveInt | None = 3
@@ -44,7 +45,7 @@ class TablesConfig(Settings):
     optimizer: Literal["rowwise_adagrad", "sgd"] = "rowwise_adagrad"
     learning_rate: NonNegativeFloat = 0.01
     eps: PositiveFloat = 1e-8
-    decay: Auto[NonNegativeFloat] = None
+    decay: NonNegativeFloat = 0.3
 
 
 class ClusterConfig(Settings):

@@ -19,6 +19,18 @@ Overrides = Iterable[str] | Mapping[str, Any]
 _BARE_WORD_KEYS = {("model",): "name", ("data", "features"): "type"}
 
 
+class _StrictLoader(yaml.SafeLoader):
+    """Refuses a repeated key, whose earlier value PyYAML would silently drop."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
+            if key.value in seen:
+                raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
+            seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
 def load_config(config: ConfigLike, overrides: Overrides = ()) -> Config:
     """Reads a YAML file or a mapping. Overrides are `"train.epochs=3"` strings or `{"train.epochs": 3}`."""
     if isinstance(config, Config):
@@ -36,7 +48,7 @@ def load_config(config: ConfigLike, overrides: Overrides = ()) -> Config:
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        values = yaml.safe_load(path.read_bytes())
+        values = yaml.load(path.read_bytes(), _StrictLoader)
     except OSError as error:
         raise ConfigError(f"cannot read the config {path}: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:

@@ -117,7 +117,7 @@ class RowSet:
                     lmdb.open(str(path), subdir=False, readonly=True, lock=False) as environment,
                     environment.begin() as transaction,
                 ):
-                    pieces.extend(_unpack(transaction.get(_key(int(block)))) for _, block in members)
+                    pieces.extend(_unpack(transaction.get(_key(int(block))) or b"") for _, block in members)
             except (lmdb.Error, safetensors.SafetensorError) as error:
                 raise DataError(f"the cache is damaged ({error}); delete {path.parent} and run again") from None
         return Rows.concat(pieces)

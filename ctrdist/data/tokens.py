@@ -30,7 +30,7 @@ def _without_zero_fraction(text: np.ndarray, start: int, stop: int) -> int:
 def _hash_tokens(text: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     keys = np.empty(len(offsets) - 1, np.uint64)
     for row in range(len(keys)):
-        start, stop = np.int64(offsets[row]), np.int64(offsets[row + 1])
+        start, stop = int(offsets[row]), int(offsets[row + 1])
         while start < stop and text[start] <= _SPACE:
             start += 1
         while start < stop and text[stop - 1] <= _SPACE:

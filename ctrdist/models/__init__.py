@@ -1,6 +1,6 @@
 """The models, by name. Each is a dense tower in a file of its own."""
 
-from ctrdist.config import ModelChoice, validate
+from ctrdist.config import Config, ModelChoice, validate
 from ctrdist.errors import ConfigError, suggestion
 from ctrdist.models.dcfm import DCFM
 from ctrdist.models.dcn_v2 import DCNv2
@@ -19,4 +19,4 @@ def choose_tower(choice: ModelChoice) -> tuple[type[Tower], TowerConfig]:
     if choice.name not in TOWERS:
         raise ConfigError(f"model.name: there is no model {choice.name}; {suggestion(choice.name, TOWERS)}")
     tower = TOWERS[choice.name]
-    return tower, validate(tower.Config, choice.model_extra, "model")
+    return tower, validate(tower.Config, choice.model_extra, "model", Config)

@@ -8,6 +8,8 @@ from ctrdist.models import choose_tower
 from ctrdist.training.hardware import choose_device, has_compiler, has_fast_bfloat16
 
 COMPILE_FROM_ROWS = 10_000_000
+_PRIOR_PRECISION = 100
+_STRONGEST_L2 = 0.02  # much beyond this, embeddings never leave zero
 
 
 def resolve_hardware(config: Config, earlier_precision: str | None = None) -> Config:
@@ -35,7 +37,8 @@ def resolve_for_rows(config: Config, rows: int) -> Config:
             "batch_size": min(max(2 ** round(math.log2(rows / 128)), 32), 4096),
             "compile": expected_rows >= COMPILE_FROM_ROWS and has_compiler(config.cluster.device or "cpu"),
         },
-        "tables": {"l2": 0.1, "decay": 1.0},
+        # One Gaussian prior for any amount of data: the loss is a mean, so its weight falls with the rows.
+        "tables": {"l2": min(_PRIOR_PRECISION / rows, _STRONGEST_L2)},
     }
     sections = {}
     for name, values in automatic.items():

@@ -19,6 +19,8 @@ from ctrdist.layers import BatchState, Embedded
 from ctrdist.models import Network, choose_tower
 from ctrdist.schema import Schema
 from ctrdist.tasks import TASKS
+from ctrdist.training.averaging import WeightAverage
+from ctrdist.training.hardware import require_memory
 from ctrdist.workers import Workers
 
 
@@ -36,7 +38,7 @@ class Learner:
     def __init__(
         self, config: Config, schema: Schema, mean_label: float, steps_per_epoch: int, workers: Workers
     ) -> None:
-        assert config.tables.l2 is not None and config.tables.decay is not None
+        assert config.tables.l2 is not None
         self._config, self._workers = config.train, workers
         self._decay_per_step = config.tables.decay / steps_per_epoch
         tower, options = choose_tower(config.model)
@@ -47,7 +49,9 @@ class Learner:
         torch.nn.init.constant_(self.network.bias, self.task.initial_bias(mean_label))
         self._state = BatchState(shared=workers.size > 1)
         self._state.attach(self.network)
-        self.tables = Tables(RowLayout(schema, self.network.row_shape), config.tables, config.train.seed, workers)
+        layout = RowLayout(schema, self.network.row_shape)
+        require_memory(layout.bytes(layout.rows), workers)
+        self.tables = Tables(layout, config.tables, config.train.seed, workers)
         self._embedder = Embedder(self.network.fields, self.tables)
 
         # All dense gradients are views of one buffer, which one exchange sums.
@@ -58,6 +62,8 @@ class Learner:
             weight.grad = gradient.view_as(weight)
         groups = [{"params": weights}, {"params": [self.tables.dense], "weight_decay": config.tables.l2}]
         self._optimizer = {"adam": torch.optim.Adam, "sgd": torch.optim.SGD}[config.train.optimizer](groups, fused=True)
+        averaged = [*self.network.state_dict().values(), self.tables.dense]
+        self.average = WeightAverage(averaged, config.train.average_steps)
         self._full_batch_loss: Callable[[Embedded, Tensor], Tensor] = self._loss_sum
         if config.train.compile:
             self._full_batch_loss = torch.compile(self._loss_sum, dynamic=False)
@@ -90,6 +96,7 @@ class Learner:
         for group in self._optimizer.param_groups:
             group["lr"] = rate_factor * self._config.learning_rate
         self._optimizer.step()
+        self.average.update()
         return loss.detach()
 
     def _loss_sum(self, embedded: Embedded, labels: Tensor) -> Tensor:

@@ -55,7 +55,8 @@ class _Training:
         metrics = {"valid": self._best["valid"]} if self._best else {}
         if not self._best:
             self._progress(Note("There are no validation rows, so the last weights are kept."))
-            self._writer.save(self._learner.network, self._learner.tables)
+            with self._learner.average.in_place():
+                self._writer.save(self._learner.network, self._learner.tables)
         del self._learner, self._scorer  # frees the tables before the saved ones are mapped
         if len(test := self._store.rows("test")):
             saved = Scorer(*load_model(self._folder.model, self._workers.device, verify=False))
@@ -97,7 +98,9 @@ class _Training:
             meter.add(given.batch.size, step / self._steps_per_epoch)
             if step in checks:
                 mean_loss = float(workers.total(loss)) / rows  # waits for the device, so the time below is true
-                self._check(mean_loss, rows, time.perf_counter() - since)
+                seconds = time.perf_counter() - since
+                with learner.average.in_place():
+                    self._check(mean_loss, rows, seconds)
                 if self._plateau.exhausted:
                     break
                 loss, rows, since = loss.zero_(), 0, time.perf_counter()

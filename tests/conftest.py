@@ -1,0 +1,23 @@
+import hypothesis
+import pytest
+from support import FEATURES, click_rows, job_for, write_csv
+
+import ctrdist
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture
+def job(tmp_path):
+    """A small job on synthetic rows with every kind of feature."""
+    return job_for(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """A finished run, and the folder of its files. Tests must not change either."""
+    folder = tmp_path_factory.mktemp("trained")
+    write_csv(folder / "test.csv", click_rows(300, seed=2))
+    overrides = {"data.test": "test.csv", "data.features": FEATURES, "model.batch_norm": True, "model.dropout": 0.1}
+    return ctrdist.train(job_for(folder), overrides), folder

@@ -1,0 +1,120 @@
+"""Work that `test_workers` has done by 1, 2 and 3 real processes, over gloo and TorchRec."""
+
+import os
+from itertools import chain, count, islice
+from unittest import mock
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from example_towers import EXAMPLES
+from support import store_for
+
+from ctrdist.artifacts.run import RunFolder
+from ctrdist.config import load_config
+from ctrdist.data.batches import Shuffler
+from ctrdist.models import TOWERS
+from ctrdist.progress import silent
+from ctrdist.scoring.scorer import global_metrics
+from ctrdist.tasks import TASKS
+from ctrdist.training.defaults import resolve_for_rows, resolve_hardware
+from ctrdist.training.learner import Learner
+from ctrdist.training.loop import run_training
+from ctrdist.workers import Workers
+
+_SGD = {"train.optimizer": "sgd", "tables.optimizer": "sgd", "train.learning_rate": 0.05, "tables.learning_rate": 0.1}
+_NORMED = {"model.batch_norm": True, "tables.init_std": 0.1, "train.batch_size": 16}
+_SPARSE, _MIXED = {"tables.dense_below": 0}, {"tables.dense_below": 250}
+
+# The data has 53 rows, so batches of 16, 17 and 13 end an epoch with 5, 2 and 1 rows.
+PLAIN_CASES = {
+    "sgd": _NORMED | _SGD | _SPARSE,
+    "sgd, some tables dense": _NORMED | _SGD | _MIXED,
+    "sgd, all tables dense": _NORMED | _SGD,
+    "sgd, last batch of two": _NORMED | _SGD | _SPARSE | {"train.batch_size": 17, "train.learning_rate": 0.01},
+    "sgd, last batch of one": _NORMED | _SGD | _SPARSE | {"train.batch_size": 13},
+    "default optimisers": _NORMED | _SPARSE,
+    "default optimisers, some tables dense": _NORMED | _MIXED,
+    "decay strong enough to rescale the rows": _NORMED | _SGD | _SPARSE | {"tables.decay": 4},
+}
+OTHER_CASES = {
+    "dropout": _NORMED | _SGD | _MIXED | {"model.dropout": 0.3},
+    **{name: _SGD | _MIXED | {"model": name, "tables.init_std": 0.3, "train.batch_size": 13} for name in EXAMPLES},
+    **{name: _SGD | _SPARSE | {"model": name, "tables.init_std": 0.1} for name in ("lr", "dcn_v2", "dcfm")},
+}
+COMPILED = OTHER_CASES["dropout"] | {"train.compile": True}
+TINY = {"2 rows": "two.csv", "12 rows": "twelve.csv", "13 rows": "thirteen.csv", "files of 0, 1, 100": "part-*.csv"}
+
+
+def resolved(job, overrides):
+    store = store_for(job, overrides)
+    return resolve_for_rows(resolve_hardware(load_config(job, overrides)), len(store.rows("train"))), store
+
+
+def endless(shuffler, rank=0, workers=1):
+    return chain.from_iterable(shuffler.epoch(epoch, rank, workers) for epoch in count())
+
+
+def weights(learner, workers):
+    shards = dict(chain.from_iterable(workers.from_leader(workers.gather(list(learner.tables.shards(7))))))
+    rows = torch.cat([shards[number] for number in range(len(shards))])
+    tables = {f"table.{name}": rows[span.start : span.stop] for name, span in learner.tables.layout.tables.items()}
+    return tables | {name: weight.clone() for name, weight in learner.network.state_dict().items()}
+
+
+def take_steps(job, overrides, workers, rates, looks):
+    """The weights after each number of steps in `looks`."""
+    config, store = resolved(job, overrides)
+    shuffler = Shuffler(store.rows("train"), config.train.batch_size, config.train.seed)
+    learner = Learner(config, store.schema, 0.4, shuffler.steps_per_epoch, workers)
+    seen = {0: weights(learner, workers)}
+    for step, batch in enumerate(islice(endless(shuffler, workers.rank, workers.size), len(rates))):
+        learner.step(learner.prepare(batch, step), rates[step])
+        if step + 1 in looks:
+            seen[step + 1] = weights(learner, workers)
+    sparse = learner.tables.sparse
+    return seen | {"engine": type(sparse).__name__, "rows held": len(sparse.held) if sparse else 0}
+
+
+def whole_run(job, overrides, workers):
+    """Trains to the end, and returns the metrics and the ids of the rows that this worker stepped on."""
+    config, store = resolved(job, overrides)
+    folder, stepped = RunFolder(config.output), []
+    if workers.leads:
+        with folder.locked():
+            folder.begin(config, {})
+    original = Learner.step
+
+    def watched(self, given, rate_factor):
+        stepped.extend(given.batch.rows.array("ids")[: len(given.batch.span), 0].tolist())
+        return original(self, given, rate_factor)
+
+    with mock.patch.object(Learner, "step", watched):
+        run_training(config, store.folder, workers, silent)
+    return {"stepped": stepped, "metrics": folder.metrics() if workers.leads else None}
+
+
+def run_all(rank, size, job, folder, compile_too):
+    if size > 1:
+        os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+        torch.set_num_threads(1)
+        dist.init_process_group(
+            "gloo", store=dist.FileStore(str(folder / f"meet-{size}"), size), rank=rank, world_size=size
+        )
+    workers, results = Workers(rank, size), {}
+    with mock.patch.dict(TOWERS, EXAMPLES):
+        for name, overrides in (PLAIN_CASES | OTHER_CASES | ({"compiled": COMPILED} if compile_too else {})).items():
+            results[name] = take_steps(job, overrides, workers, [1.0] * 20, {3, 20})
+    results["rates"] = take_steps(job, _NORMED | _MIXED, workers, [0.0, 0.1, 0.0], {1, 2, 3})
+    for name, files in TINY.items():
+        overrides = {"data.train": files, "data.features": {"serial": {}, "item": {}}, "train.batch_size": 4}
+        overrides |= {"train.epochs": 1, "data.valid": "valid-serial.csv", "output": str(folder / f"{name}-{size}")}
+        results[name] = whole_run(job, _NORMED | _SPARSE | overrides, workers)
+    with mock.patch("ctrdist.artifacts.model.SHARD_BYTES", 200):
+        overrides = {"data.test": "test.csv", "output": str(folder / f"saved-{size}")}
+        results["saved"] = whole_run(job, PLAIN_CASES["sgd, some tables dense"] | overrides, workers)
+    mine = np.array_split(np.array([[0.1, 0], [0.2, 1], [0.8, 0], [0.9, 1]]), size)[rank]
+    results["auc"] = global_metrics(TASKS["click"], np.log(mine[:, :1] / (1 - mine[:, :1])), mine[:, 1], workers)["auc"]
+    torch.save(results, folder / f"results-{size}-{rank}.pt")
+    if size > 1:
+        dist.destroy_process_group()

@@ -1,0 +1,132 @@
+"""Real Ray: a run stays on loopback and leaves nothing behind, however it ends."""
+
+import ipaddress
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import pytest
+import yaml
+from support import needs_sharding
+
+import ctrdist
+
+pytestmark = needs_sharding
+
+# A network of its own, with an address and a default route that lead nowhere, so that a stray packet would show.
+_PRIVATE_NETWORK = (
+    "ip link set lo up && ip link add a type veth peer name b && ip addr add 192.0.2.2/24 dev a"
+    " && ip link set a up && ip link set b up && ip route add default via 192.0.2.1"
+)
+
+
+def works(*command):
+    return shutil.which(command[0]) is not None and subprocess.run(command, capture_output=True).returncode == 0
+
+
+ISOLATED = ["unshare", "-rn", "sh", "-c", f'{_PRIVATE_NETWORK} && exec "$@"', "-"]
+ISOLATED = ISOLATED if works(*ISOLATED, "true") else []
+
+
+@pytest.fixture
+def command(job, tmp_path):
+    job["cluster"]["workers"], job["tables"] = 2, {"dense_below": 0}
+    (tmp_path / "job.yaml").write_text(yaml.safe_dump(job))
+    return [sys.executable, "-m", "ctrdist", "train", str(tmp_path / "job.yaml")]
+
+
+def alive(processes):
+    found = []
+    for process in processes:
+        with suppress(psutil.Error):
+            found += [process.cmdline()] * (process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
+    return found
+
+
+@contextmanager
+def training(command):
+    """Starts a run that would go on for hours, and yields it and its processes once the workers are stepping."""
+    endless = [*ISOLATED, *command, "train.epochs=1000000", "train.patience=null"]
+    with subprocess.Popen(endless, stderr=subprocess.PIPE, text=True, start_new_session=True) as run:
+        family = []
+        try:
+            assert any("valid auc" in line for line in run.stderr)
+            family = psutil.Process(run.pid).children(recursive=True)
+            yield run, family
+        finally:
+            for process in [run, *family]:
+                with suppress(psutil.Error):
+                    process.kill()
+
+
+@pytest.mark.skipif(not works("strace", "-o", os.devnull, "true"), reason="strace is not available")
+def test_two_workers_match_one_and_never_leave_loopback(command, job, tmp_path):
+    trace = [
+        "strace",
+        "-f",
+        "--seccomp-bpf",
+        "-e",
+        "trace=bind,listen,connect,sendto,sendmsg,sendmmsg",
+        "-s",
+        "0",
+        "-yy",
+    ]
+    # strace waits for every descendant, so its ending also shows that none is left.
+    result = subprocess.run(
+        [*ISOLATED, *trace, "-o", tmp_path / "trace", *command, "--json"], capture_output=True, text=True, timeout=240
+    )
+    assert result.returncode == 0, result.stderr
+    assert "on 2 cpu workers" in result.stderr
+    assert "sharded by TorchRec" in result.stderr
+    alone = ctrdist.train(job, {"cluster.workers": 1, "output": tmp_path / "alone"})
+    assert json.loads(result.stdout)["valid"] == pytest.approx(alone.metrics["valid"], abs=1e-3)
+
+    calls = (tmp_path / "trace").read_text().splitlines()
+    reached = [
+        address
+        for call in calls
+        if " bind(" not in call
+        for address in re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', call)
+    ]
+    listening = [
+        m[1] for call in calls if (m := re.search(r"listen\(\d+<TCP(?:v6)?:\[\[?([^\]]+?)\]?(?::\d+)?\]>", call))
+    ]
+    assert len(reached) > 10
+    assert len(listening) > 5
+    assert {address for address in reached + listening if not is_loopback(address)} == set()
+
+
+def is_loopback(address):
+    return ipaddress.ip_address(address.removeprefix("::ffff:")).is_loopback
+
+
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)], ids=["ctrl-c", "kill"])
+def test_no_process_outlives_the_command(command, number, status):
+    with training(command) as (run, family):
+        (private,) = {process.environ()["HOME"] for process in family if "ctrdist.cluster.driver" in process.cmdline()}
+        assert len(family) > 5
+        os.killpg(run.pid, number)
+        assert "Traceback" not in run.communicate(timeout=30)[1]
+        assert run.returncode == status
+        deadline = time.monotonic() + (20 if number == signal.SIGKILL else 0)
+        while (alive(family) or Path(private).exists()) and time.monotonic() < deadline:
+            time.sleep(0.1)
+        assert alive(family) == []
+        assert not Path(private).exists()
+
+
+def test_a_dead_worker_ends_the_run_with_a_message(command):
+    with training(command) as (run, family):
+        next(process for process in family if "RayTrainWorker" in " ".join(process.cmdline())).kill()
+        last_line = run.communicate(timeout=60)[1].splitlines()[-1]
+        assert run.returncode == 2
+        assert re.match(r"error: a worker failed: .*ray\.log", last_line)
+        assert alive(family) == []

@@ -1,0 +1,155 @@
+"""The loop's decisions, and the run's folder."""
+
+import json
+import shutil
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+from support import click_rows, snapshot, write_csv
+
+import ctrdist
+from ctrdist.artifacts.run import RunFolder
+from ctrdist.config import TrainConfig
+from ctrdist.errors import DataError, InstallError, RunError
+from ctrdist.layers import Logits
+from ctrdist.progress import Advance, Note
+from ctrdist.training.learner import Learner
+from ctrdist.training.schedule import Plateau
+
+
+def test_plateau_cuts_the_rate_and_then_stops():
+    plateau = Plateau(TrainConfig(plateau_patience=2, plateau_factor=0.5, patience=5))
+    steps = [(plateau.observe(merit), plateau.rate_factor, plateau.exhausted) for merit in (1, 0, 1, 2, 2, 0, 0, 0, 0)]
+    assert [best for best, _, _ in steps] == [True, False, False, True, False, False, False, False, False]
+    assert [rate for _, rate, _ in steps] == [1, 1, 0.5, 0.5, 0.5, 0.25, 0.25, 0.125, 0.125]
+    assert [stop for _, _, stop in steps] == [False] * 8 + [True]
+
+
+def test_overfitting_is_caught_within_an_epoch_and_the_best_weights_are_kept(job):
+    settings = {"train.epochs": 50, "train.learning_rate": 0.03, "tables.dense_below": 0, "tables.learning_rate": 0.2}
+    settings |= {"train.monitor": "logloss", "train.patience": 9, "train.plateau_factor": 0.9}
+    with mock.patch.object(Learner, "step", autospec=True, side_effect=Learner.step) as step:
+        run = ctrdist.train(job, settings)
+    losses = [point["valid"]["logloss"] for point in run.curves]
+    assert [point["step"] for point in run.curves[:5]] == [2, 5, 7, 10, 12]
+    assert len(losses) == np.argmin(losses) + 10 < 200
+    assert run.metrics["valid"]["logloss"] == min(losses) < losses[-1] - 1e-3
+    assert run.evaluate()["logloss"] == pytest.approx(min(losses), abs=1e-6)
+    assert step.call_args.args[2] == run.curves[-1]["rate_factor"] <= 0.9**2
+
+
+def test_a_seed_fixes_the_result_and_leaves_the_callers_generator_alone(job, tmp_path):
+    state = torch.get_rng_state()
+    settings = [
+        {"model.dropout": 0.2, "train.seed": seed, "output": tmp_path / str(n)} for n, seed in enumerate((0, 0, 1))
+    ]
+    first, again, other = (snapshot(ctrdist.train(job, each).path / "model") for each in settings)
+    assert first == again != other
+    assert torch.equal(state, torch.get_rng_state())
+
+
+def test_bfloat16_is_for_hidden_layers_while_training_only(job, tmp_path):
+    seen = set()
+
+    def note_types(module, inputs, output):
+        if isinstance(module, torch.nn.Linear):
+            seen.add((isinstance(module, Logits), module.training, output.dtype))
+
+    with torch.nn.modules.module.register_module_forward_hook(note_types):
+        low = ctrdist.train(job, {"train.precision": "bfloat16", "model.batch_norm": True})
+    assert {entry for entry in seen if entry[2] != torch.float32} == {(False, True, torch.bfloat16)}
+    assert len(seen) == 4
+    full = ctrdist.train(job, {"output": tmp_path / "full", "model.batch_norm": True})
+    assert low.curves[-1]["train_loss"] == pytest.approx(full.curves[-1]["train_loss"], abs=0.01)
+    assert (
+        ctrdist.train(job, {"train.precision": "auto", "model.batch_norm": True}).config.train.precision == "bfloat16"
+    )
+
+
+def test_divergence_is_an_error_that_saves_nothing_and_frees_the_folder(job, tmp_path):
+    with pytest.raises(RunError, match="diverged"):
+        ctrdist.train(job, {"train.learning_rate": 1e20})
+    assert not (tmp_path / "run" / "model").exists()
+    assert ctrdist.train(job).metrics["valid"]["rows"] == 200
+
+
+def test_validation_with_one_class_or_no_rows(job, tmp_path):
+    write_csv(tmp_path / "valid.csv", [row | {"click": 0} for row in click_rows(9)])
+    assert "undefined" in ctrdist.train(job).metrics["valid"]["note"]
+    events = []
+    overrides = {"data.valid": None, "data.split.valid": 0, "output": tmp_path / "other"}
+    assert set(ctrdist.train(job, overrides, progress=events.append).metrics) == {"test", "train"}
+    assert Note("There are no validation rows, so the last weights are kept.") in events
+    finished = [event.stage for event in events if isinstance(event, Advance) and event.fraction == 1]
+    assert finished == ["Counting", "Encoding", "Epoch 1/2", "Epoch 2/2", "Testing"]
+
+
+def test_a_folder_takes_only_its_own_job(job, tmp_path):
+    run = ctrdist.train(job)
+    before = snapshot(run.path)
+    write_csv(tmp_path / "other.csv", click_rows(600, seed=5))
+    write_csv(tmp_path / "bad.csv", [*click_rows(5), click_rows(1)[0] | {"click": 7}])
+    for overrides, message in [
+        ({"model": "fm"}, "model.name=deepfm, not fm"),
+        ({"model.dropout": 0.5}, "model.dropout=0.0, not 0.5"),
+        ({"train.epochs": 3}, "train.epochs=2, not 3"),
+        ({"train.patience": None}, "train.patience=8, not None"),
+        ({"train.batch_size": "auto"}, "train.batch_size=64, not 32"),
+        ({"data.train": "other.csv"}, "other data"),
+        ({"data.min_count": 5}, "other data"),
+    ]:
+        with pytest.raises(RunError, match=message):
+            ctrdist.train(job, overrides)
+    with pytest.raises(DataError, match=r"bad\.csv, line 7, column click"):
+        ctrdist.train(job, {"data.train": "bad.csv"})
+    with mock.patch("ctrdist.api.training.require_sharding"):
+        assert ctrdist.train(job, {"cluster.workers": 2, "data.cache": tmp_path / "moved"}).metrics == run.metrics
+    assert ctrdist.train(run.path / "config.yaml").metrics == run.metrics
+    assert snapshot(run.path) == before
+
+
+def test_other_files_and_other_processes_are_not_written_over(job, tmp_path):
+    with pytest.raises(RunError, match="is not a run's folder"):
+        ctrdist.train(job, {"output": tmp_path})
+    with RunFolder(tmp_path / "run").locked(), pytest.raises(RunError, match="another process is training"):
+        ctrdist.train(job)
+
+
+def test_an_interrupted_run_keeps_its_best_model_and_finishes_on_the_same_command(job, tmp_path):
+    def interrupt(event):
+        if isinstance(event, Advance) and event.stage == "Epoch 2/2":
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        ctrdist.train(job, progress=interrupt)
+    assert ctrdist.load(job["output"]).evaluate()["rows"] == 200
+    with pytest.raises(RunError, match="holds a run with"):
+        ctrdist.train(job, {"train.seed": 1})
+    assert ctrdist.train(job).metrics["valid"] == ctrdist.train(job, {"output": tmp_path / "whole"}).metrics["valid"]
+
+
+def test_impossible_requests_fail_at_once(job):
+    with pytest.raises(InstallError, match="each worker needs a GPU"):
+        ctrdist.train(job, {"cluster": {"device": "cuda", "workers": 999}})
+    with pytest.raises(InstallError, match=r"the tables need .* GB"):
+        ctrdist.train(job, {"data.features.user": {"hash_buckets": 2**31 - 1}, "model.embedding_dim": 4096})
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "message"),
+    [
+        ("model/rows-00000.safetensors", lambda raw: raw[:-1] + bytes([raw[-1] ^ 1]), "does not match its checksum"),
+        ("model/vocabulary.safetensors", lambda raw: raw[:-8], "does not match its checksum"),
+        ("model/manifest.json", lambda raw: raw[:40], "damaged"),
+        ("model/manifest.json", lambda raw: raw.replace(b'"batch_norm": true', b'"batch_norm": false'), "do not fit"),
+        ("model/manifest.json", lambda raw: json.dumps(json.loads(raw) | {"format": 2}).encode(), "upgrade ctrdist"),
+        ("run.json", lambda raw: json.dumps(json.loads(raw) | {"format": 2}).encode(), "upgrade ctrdist"),
+    ],
+)
+def test_a_damaged_or_newer_run_is_refused(name, change, message, trained, tmp_path):
+    copy = shutil.copytree(trained[0].path, tmp_path / "copy")
+    (copy / name).write_bytes(change((copy / name).read_bytes()))
+    with pytest.raises(RunError, match=message):
+        ctrdist.load(copy).predict(click_rows(1))

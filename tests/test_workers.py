@@ -1,0 +1,136 @@
+"""Nothing that is learnt, measured or saved depends on the worker count."""
+
+from functools import cache
+from itertools import islice
+
+import pytest
+import torch
+from plain_pytorch import train_plainly
+from scenarios import OTHER_CASES, PLAIN_CASES, TINY, endless, resolved, run_all
+from support import click_rows, job_for, needs_sharding, write_csv
+
+import ctrdist
+from ctrdist.artifacts.model import load_model
+from ctrdist.data.batches import Shuffler
+from ctrdist.training.hardware import has_compiler
+
+SEVERAL = [pytest.param(2, marks=needs_sharding), pytest.param(3, marks=needs_sharding)]
+ANY = [1, *SEVERAL]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("workers")
+
+
+@pytest.fixture(scope="module")
+def job(folder):
+    rows = [row | {"serial": number, "click": number % 2} for number, row in enumerate(click_rows(101))]
+    files = {"two": rows[:2], "twelve": rows[:12], "thirteen": rows[:13], "valid-serial": rows[:9]}
+    for name, part in (files | {"part-0": [], "part-1": rows[:1], "part-2": rows[1:]}).items():
+        write_csv(folder / f"{name}.csv", part, list(rows[0]))
+    write_csv(folder / "test.csv", click_rows(2500, seed=2))
+    return job_for(folder, train_rows=53)
+
+
+@pytest.fixture(scope="module")
+def results(job, folder):
+    """Each worker's results, for a worker count."""
+
+    @cache
+    def run(size):
+        if size == 1:
+            run_all(0, 1, job, folder, False)
+        else:
+            torch.multiprocessing.start_processes(run_all, (size, job, folder, size == 2 and has_compiler("cpu")), size)
+        return [torch.load(folder / f"results-{size}-{rank}.pt") for rank in range(size)]
+
+    return run
+
+
+def assert_agree(found, expected, tolerance=1e-5):
+    found, expected = ({k: v for k, v in side.items() if "num_batches" not in k} for side in (found, expected))
+    torch.testing.assert_close(found, expected, rtol=0, atol=tolerance)
+
+
+@pytest.mark.parametrize("size", ANY)
+@pytest.mark.parametrize("case", PLAIN_CASES)
+def test_weights_match_plain_pytorch(case, size, job, results):
+    config, store = resolved(job, PLAIN_CASES[case])
+    shuffler = Shuffler(store.rows("train"), config.train.batch_size, config.train.seed)
+    start = results(1)[0][case][0]
+    for steps in (3, 20):
+        batches = [batch.rows for batch in islice(endless(shuffler), steps)]
+        expected = train_plainly(config, store.schema, start, batches, shuffler.steps_per_epoch)
+        assert_agree(results(size)[0][case][steps], expected)
+    assert (expected["table.user"] - start["table.user"]).abs().max() > 1e-2
+
+
+@pytest.mark.parametrize("size", SEVERAL)
+@pytest.mark.parametrize("case", OTHER_CASES)
+def test_other_towers_and_dropout_match_one_worker(case, size, results):
+    assert_agree(results(size)[0][case][20], results(1)[0][case][20])
+
+
+@needs_sharding
+@pytest.mark.skipif(not has_compiler("cpu"), reason="there is no C++ compiler")
+def test_compiled_workers_match_one_eager_worker(results):
+    assert_agree(results(2)[0]["compiled"][20], results(1)[0]["dropout"][20])
+
+
+@pytest.mark.parametrize("size", SEVERAL)
+def test_tables_are_really_sharded(size, results):
+    total, held = results(1)[0]["sgd"]["rows held"], [worker["sgd"]["rows held"] for worker in results(size)]
+    assert {worker["sgd"]["engine"] for worker in results(size)} == {"ShardedRows"}
+    assert sum(held) == total
+    assert max(held) - min(held) <= 1
+    assert 0 < results(1)[0]["sgd, some tables dense"]["rows held"] < total
+
+
+@pytest.mark.parametrize("size", ANY)
+def test_starting_weights_ignore_worker_count_and_placement(size, results):
+    for case in ("sgd", "sgd, some tables dense", "sgd, all tables dense"):
+        assert_agree(results(size)[0][case][0], results(1)[0]["sgd"][0], tolerance=0)
+
+
+@pytest.mark.parametrize("size", SEVERAL)
+def test_replicas_stay_equal(size, results):
+    for worker in results(size)[1:]:
+        for case in PLAIN_CASES | OTHER_CASES:
+            assert_agree(worker[case][20], results(size)[0][case][20], tolerance=0)
+
+
+@pytest.mark.parametrize("size", ANY)
+def test_every_weight_moves_when_the_rate_is_above_zero_and_only_then(size, results):
+    after = results(size)[0]["rates"]
+    for name in after[0]:
+        if "running" not in name and "num_batches" not in name:
+            moved = [not torch.equal(after[step][name], after[step - 1][name]) for step in (1, 2, 3)]
+            assert moved == [False, True, False], name
+
+
+@pytest.mark.parametrize("size", ANY)
+@pytest.mark.parametrize(("case", "rows"), list(zip(TINY, (2, 12, 13, 101), strict=True)))
+def test_tiny_data_ends_with_each_row_seen_once(case, rows, size, results):
+    assert sorted(code for worker in results(size) for code in worker[case]["stepped"]) == list(range(1, rows + 1))
+    assert results(size)[0][case]["metrics"]["valid"]["rows"] == 9
+
+
+@pytest.mark.parametrize("size", ANY)
+def test_auc_is_over_all_workers_rows(size, results):
+    assert [worker["auc"] for worker in results(size)] == [0.75] * size
+
+
+@pytest.mark.parametrize("size", SEVERAL)
+def test_saved_model_ignores_worker_count(size, folder, results):
+    metrics, alone = (results(count)[0]["saved"]["metrics"] for count in (size, 1))
+    for split in ("valid", "test"):
+        assert metrics[split] == pytest.approx(alone[split], abs=1e-4)
+    paths = [folder / f"saved-{count}" / "model" for count in (size, 1)]
+    sizes = [{file.name: file.stat().st_size for file in path.glob("*.safetensors")} for path in paths]
+    assert sizes[0] == sizes[1]
+    assert len(sizes[0]) > 6
+    rows = [torch.cat(load_model(path, torch.device("cpu"))[1]._shards) for path in paths]
+    torch.testing.assert_close(*rows, rtol=0, atol=1e-5)
+    again = ctrdist.load(folder / f"saved-{size}").evaluate(folder / "valid.csv")
+    assert again["logloss"] == pytest.approx(metrics["valid"]["logloss"], abs=1e-6)

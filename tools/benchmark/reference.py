@@ -1,0 +1,190 @@
+"""Times the reference job in ctrdist, FuxiCTR and stock TorchRec, one after another, on the same encoded rows.
+
+The job: DeepFM, 39 Criteo-shaped fields of synthetic data, 1.2 million table rows, d 16, 3 x 400, batch 4096, on CPU.
+A rate is the median over whole epochs after the first, which warms up and compiles. It leaves out validation.
+"""
+
+import json
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise, product
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import psutil
+import torch
+import typer
+import yaml
+
+import ctrdist
+from ctrdist.config import load_config
+from ctrdist.data.preparation import prepare
+from ctrdist.data.presets import CRITEO_IDS
+from ctrdist.data.rows import IDS, LABELS
+from ctrdist.data.synthetic import KAGGLE_CARDINALITIES, write_criteo_log
+from ctrdist.training.hardware import has_compiler, has_fast_bfloat16, tuned_process
+
+HERE = Path(__file__).parent
+DIM, HIDDEN, BATCH = 16, [400, 400, 400], 4096
+REFERENCE_MAX_IDS = 153_000  # brings Kaggle's 33.8 million ids down to 1.2 million
+LIMIT = "matrix products alone"
+
+
+@dataclass(frozen=True)
+class Result:
+    rows_per_second: float
+    peak_gb: float | None = None
+
+
+def install_peers(environment: Path) -> Path:
+    python, done = environment / "bin" / "python", environment / "installed"
+    if not done.exists():
+        subprocess.run([sys.executable, "-m", "venv", environment], check=True)
+        subprocess.run([python, "-m", "pip", "install", "-q", "-r", HERE / "peers.txt"], check=True)
+        subprocess.run([python, "-m", "pip", "install", "-q", "--no-deps", "torchrec==1.8.0"], check=True)
+        done.touch()
+    return python
+
+
+def write_job(folder: Path, rows: int, epochs: int, max_ids: int | None) -> Path:
+    """Hashing gives the tables their full size, however few rows the log has."""
+    folder.mkdir()
+    write_criteo_log(folder / "train.tsv", rows, max_ids=max_ids)
+    write_criteo_log(folder / "valid.tsv", 2 * BATCH, seed=1, max_ids=max_ids)
+    sizes = zip(CRITEO_IDS, KAGGLE_CARDINALITIES, strict=True)
+    features = {name: {"hash_buckets": min(size, max_ids or size)} for name, size in sizes}
+    files = {"root": str(folder), "train": "train.tsv", "valid": "valid.tsv", "cache": str(folder / "cache")}
+    config = {
+        "data": {"preset": "criteo", "features": features, **files},
+        "model": {"name": "deepfm", "embedding_dim": DIM, "hidden": HIDDEN},
+        "train": {"epochs": epochs, "batch_size": BATCH, "validations_per_epoch": 1, "patience": None},
+        "cluster": {"device": "cpu"},
+    }
+    (folder / "job.yaml").write_text(yaml.safe_dump(config))
+    ctrdist.prepare(folder / "job.yaml")
+    return folder / "job.yaml"
+
+
+def export_for_peers(job: Path) -> None:
+    config = load_config(job)
+    store = prepare(config.data)
+    train = store.rows("train")
+    rows = train.read(np.arange(len(train.block_sizes)))
+    columns: dict[str, Any] = dict(zip(store.schema.tables, rows.array(IDS).T, strict=True))
+    np.savez(job.with_name("peer_rows.npz"), label=rows.array(LABELS).astype(np.int32), **columns)
+    settings = {"embedding_dim": DIM, "hidden": HIDDEN, "batch_size": BATCH, "epochs": config.train.epochs, "l2": 1e-5}
+    job.with_name("peer_job.json").write_text(json.dumps({"tables": store.schema.tables, **settings}))
+
+
+def anonymous_bytes(process: psutil.Process) -> int:
+    """Leaves out mapped files, which count as resident though the system can drop them."""
+    total = 0
+    with suppress(psutil.Error):
+        for member in [process, *process.children(recursive=True)]:
+            memory = member.memory_info()
+            total += memory.rss - memory.shared
+    return total
+
+
+def run(command: list[Any]) -> tuple[str, float]:
+    """The command's last line of output, and the peak memory of all its processes together in GB."""
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as log:
+        process, peak = psutil.Popen(list(map(str, command)), stdout=output, stderr=log), 0
+        while process.poll() is None:
+            peak = max(peak, anonymous_bytes(process))
+            time.sleep(0.5)
+        output.seek(0)
+        log.seek(0)
+        if process.returncode:
+            sys.exit(f"{command} failed:\n{log.read()[-3000:]}")
+        return output.read().splitlines()[-1], peak / 1e9
+
+
+def time_ours(job: Path, workers: int, precision: str, compiled: bool) -> Result:
+    with tempfile.TemporaryDirectory(dir=job.parent) as output:
+        settings = f"cluster.workers={workers} train.precision={precision} train.compile={compiled}".split()
+        _, peak = run([sys.executable, "-m", "ctrdist", "train", job, f"output={output}", *settings])
+        return Result(statistics.median(point["rows_per_second"] for point in ctrdist.load(output).curves[1:]), peak)
+
+
+def time_peer(command: list[Any]) -> Result:
+    line, peak = run(command)
+    return Result(statistics.median(json.loads(line)[1:]), peak)
+
+
+def time_matrix_products(precision: str) -> Result:
+    """The tower's nine products and nothing else: no trainer that does them in this precision can be faster."""
+    shapes = [((BATCH, m), (n, m), (BATCH, n)) for m, n in pairwise([39 * DIM, *HIDDEN])]
+    layers = [[torch.randn(shape).to(getattr(torch, precision)) for shape in layer] for layer in shapes]
+    rates = []
+    with tuned_process():
+        for _ in range(30):
+            started = time.perf_counter()
+            for inputs, weight, gradient in layers:
+                _ = inputs @ weight.T, gradient @ weight, gradient.T @ inputs
+            rates.append(BATCH / (time.perf_counter() - started))
+    return Result(statistics.median(rates))
+
+
+def print_ratios(results: dict[str, Result], best: str, mode: str) -> None:
+    def ours(workers: int, precision: str) -> str:
+        return f"ctrdist, {workers} x {precision}, {mode}"
+
+    pairs = [(ours(1, precision), "FuxiCTR, 1 x float32") for precision in (best, "float32")]
+    pairs += [(ours(2, a), f"TorchRec, 2 x {b}") for a, b in ((best, "float32"), (best, best), ("float32", "float32"))]
+    pairs += [(ours(1, best), f"{LIMIT}, {best}"), (f"{LIMIT}, {best}", "FuxiCTR, 1 x float32")]
+    pairs += [(f"{ours(workers, best)}, 33.8M rows", ours(workers, best)) for workers in (1, 2)]
+    print()
+    for above, below in dict.fromkeys(pairs):
+        if above in results and below in results:
+            print(f"{results[above].rows_per_second / results[below].rows_per_second:5.2f}x  {above} / {below}")
+    if best == "float32":
+        print("This processor has no bfloat16 products, so every ratio is at the same precision, float32.")
+
+
+def main(
+    rows: Annotated[int, typer.Option(min=BATCH)] = 100 * BATCH,
+    epochs: Annotated[int, typer.Option(min=2)] = 4,
+    only: Annotated[str, typer.Option(help="Run the cases whose names match this regular expression.")] = "",
+    peers: Annotated[Path, typer.Option(help="The peers' environment, made if need be.")] = Path(".venv-peers"),
+) -> None:
+    best = "bfloat16" if has_fast_bfloat16("cpu") else "float32"
+    mode = "compiled" if has_compiler("cpu") else "eager"
+    with tempfile.TemporaryDirectory(prefix="ctrdist-benchmark-") as scratch:
+        job = write_job(Path(scratch, "reference"), rows, epochs, REFERENCE_MAX_IDS)
+        full = write_job(Path(scratch, "full"), rows, epochs, None)
+        export_for_peers(job)
+
+        def peer(script: str, *arguments: Any) -> Result:
+            return time_peer([install_peers(peers), HERE / script, job.parent, *arguments])
+
+        cases: dict[str, Callable[[], Result]] = {"FuxiCTR, 1 x float32": partial(peer, "fuxictr_peer.py")}
+        for precision in dict.fromkeys([best, "float32"]):
+            cases[f"{LIMIT}, {precision}"] = partial(time_matrix_products, precision)
+            cases[f"TorchRec, 2 x {precision}"] = partial(peer, "torchrec_peer.py", 2, precision)
+            for workers, how in product((1, 2), dict.fromkeys([mode, "eager"])):
+                name, settings = f"ctrdist, {workers} x {precision}, {how}", (workers, precision, how == "compiled")
+                cases[name] = partial(time_ours, job, *settings)
+                if (precision, how) == (best, mode):
+                    cases[f"{name}, 33.8M rows"] = partial(time_ours, full, *settings)
+
+        print(f"{rows:,} synthetic rows, {epochs} epochs, {torch.get_num_threads()} threads, torch {torch.__version__}")
+        results = {}
+        for name in filter(re.compile(only).search, cases):
+            results[name] = result = cases[name]()
+            memory = f"{result.peak_gb:5.1f} GB" if result.peak_gb else ""
+            print(f"{name:48} {result.rows_per_second:9,.0f} rows/s {memory}", flush=True)
+    print_ratios(results, best, mode)
+
+
+if __name__ == "__main__":
+    typer.run(main)
