@@ -35,7 +35,7 @@ PLAIN_CASES = {
     "sgd, last batch of one": _NORMED | _SGD | _SPARSE | {"train.batch_size": 13},
     "default optimisers": _NORMED | _SPARSE,
     "default optimisers, some tables dense": _NORMED | _MIXED,
-    "decay strong enough to rescale the rows": _NORMED | _SGD | _SPARSE | {"tables.decay": 4},
+    "decay strong enough to rescale the rows": _NORMED | _SGD | _SPARSE | {"tables.decay": 3, "tables.learning_rate": 0.02},
 }
 OTHER_CASES = {
     "dropout": _NORMED | _SGD | _MIXED | {"model.dropout": 0.3},

@@ -12,17 +12,20 @@ class LocalRows:
         self._eps = config.eps
         self._accumulators = torch.zeros(count, device=device) if config.optimizer == "rowwise_adagrad" else None
 
+    def set_rate(self, rate: float) -> None:
+        self._rate = rate
+
     def fetch(self, rows: Tensor) -> Tensor:
         self._rows, self._values = rows, self.held.index_select(0, rows)
         return self._values
 
-    def update(self, gradient: Tensor, rate: float) -> None:
+    def update(self, gradient: Tensor) -> None:
         if self._accumulators is None:
-            moved = self._values.add(gradient, alpha=-rate)
+            moved = self._values.add(gradient, alpha=-self._rate)
         else:
             totals = self._accumulators.index_select(0, self._rows).add_((gradient * gradient).mean(1))
             self._accumulators.index_copy_(0, self._rows, totals)
-            moved = self._values.addcdiv(gradient, totals.sqrt_().add_(self._eps).unsqueeze(1), value=-rate)
+            moved = self._values.addcdiv(gradient, totals.sqrt_().add_(self._eps).unsqueeze(1), value=-self._rate)
         self.held.index_copy_(0, self._rows, moved)
 
     def collect(self, rows: range, receiver: int) -> Tensor:

@@ -66,6 +66,9 @@ class ShardedRows:
         )
         self.held = self._kernel.split_embedding_weights()[0][: len(range(workers.rank, count, workers.size)), :width]
 
+    def set_rate(self, rate: float) -> None:
+        self._kernel.set_learning_rate(rate * self._padding_scale)
+
     def fetch(self, rows: Tensor) -> Tensor:
         """Asks each stripe for its rows as bags of one, padded with empty bags to a common count."""
         size = self._workers.size
@@ -87,10 +90,9 @@ class ShardedRows:
         self._answer = self._bags(request).wait().values().view(bags * size, self._padded_width)
         return self._answer.detach().index_select(0, self._cells)[:, : self._width]
 
-    def update(self, gradient: Tensor, rate: float) -> None:
+    def update(self, gradient: Tensor) -> None:
         padded = torch.zeros_like(self._answer)
         padded[:, : self._width].index_copy_(0, self._cells, gradient)
-        self._kernel.set_learning_rate(rate * self._padding_scale)
         self._answer.backward(padded)  # the fused optimiser steps here
 
     def collect(self, rows: range, receiver: int) -> Tensor | None:

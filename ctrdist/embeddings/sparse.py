@@ -15,10 +15,13 @@ class SparseRows(Protocol):
     held: Tensor
     """This worker's rows."""
 
+    def set_rate(self, rate: float) -> None:
+        """Sets the next update's learning rate. It comes before `fetch`, which is when FBGEMM reads it."""
+
     def fetch(self, rows: Tensor) -> Tensor:
         """The values of distinct rows, outside autograd."""
 
-    def update(self, gradient: Tensor, rate: float) -> None:
+    def update(self, gradient: Tensor) -> None:
         """Takes one optimiser step on the rows last fetched."""
 
     def collect(self, rows: range, receiver: int) -> Tensor | None:

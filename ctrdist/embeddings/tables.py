@@ -41,6 +41,12 @@ class Tables:
             mine = range(self.dense_rows + workers.rank, layout.rows, workers.size)
             layout.fill_initial(self.sparse.held, mine, seed, config.init_std)
 
+    def begin_step(self, rate_factor: float) -> None:
+        """Scales this step's learning rate and decay for the sparse rows."""
+        self._rate_factor = rate_factor
+        if self.sparse:
+            self.sparse.set_rate(rate_factor * self._learning_rate / self._scale)
+
     def fetch(self, lookup: Lookup) -> Tensor:
         """The lookup's rows. With gradients on, call `absorb_gradient` after the backward pass."""
         values = torch.empty(len(lookup.dense) + len(lookup.sparse), self.layout.shape.width, device=self.device)
@@ -55,14 +61,13 @@ class Tables:
         assert self._fetched.grad is not None and self.dense.grad is not None
         self.dense.grad.index_copy_(0, self._dense_fetched, self._fetched.grad[: len(self._dense_fetched)])
 
-    def update_sparse(self, rate_factor: float, decay: float) -> None:
-        """Steps the fetched rows, then multiplies all sparse rows by exp(-decay). Both follow the schedule."""
+    def update_sparse(self, decay: float) -> None:
+        """Steps the fetched rows, then multiplies all sparse rows by exp(-decay)."""
         if not self.sparse:
             return
         assert self._fetched.grad is not None
-        gradient = self._fetched.grad[len(self._dense_fetched) :]
-        self.sparse.update(gradient, rate_factor * self._learning_rate / self._scale)
-        self._scale *= math.exp(-rate_factor * decay)
+        self.sparse.update(self._fetched.grad[len(self._dense_fetched) :])
+        self._scale *= math.exp(-self._rate_factor * decay)
         if self._scale < _SMALLEST_SCALE:
             self.sparse.held.mul_(self._scale)
             self._scale = 1.0

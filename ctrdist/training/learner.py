@@ -82,6 +82,7 @@ class Learner:
         state.row_keys, state.masks_drawn = given.row_keys, 0
         if not self.network.training:
             self.network.train()
+        self.tables.begin_step(rate_factor)
         # Compiling again for an epoch's short last batch would cost more than it saves.
         loss_sum = self._full_batch_loss if batch.size == self._config.batch_size else self._loss_sum
         loss = loss_sum(self._embedder(given.lookup), given.labels) * (0.0 if state.filler else 1.0)
@@ -90,7 +91,7 @@ class Learner:
         (loss / batch.size).backward()
         self.tables.absorb_gradient()
         exchange = dist.all_reduce(self._gradients, async_op=True) if state.shared else None
-        self.tables.update_sparse(rate_factor, self._decay_per_step)
+        self.tables.update_sparse(self._decay_per_step)
         if exchange:
             exchange.wait()
         for group in self._optimizer.param_groups:
