@@ -1,6 +1,10 @@
 """The processes that train one model together, as one of them sees the others."""
 
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
@@ -12,11 +16,25 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Workers:
-    """With `size` above 1, torch's default process group must be running, and every worker makes the same calls."""
+    """One worker needs no set-up; several come from `join`, and must all make the same calls."""
 
     rank: int = 0
     size: int = 1
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+
+    @classmethod
+    @contextmanager
+    def join(cls, rendezvous: Path, rank: int, size: int, device: torch.device) -> Iterator["Workers"]:
+        """Starts the process group. Workers meet through a file, since torch's TCP store listens on every interface."""
+        if device.type == "cpu" and hasattr(os, "SCHED_BATCH"):
+            # Gloo's threads inherit this. Without it they interrupt the very thread that they are waiting for, which
+            # makes small exchanges several times slower when every core is busy.
+            with suppress(PermissionError):
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+        backend = "nccl" if device.type == "cuda" else "gloo"
+        dist.init_process_group(backend, store=dist.FileStore(str(rendezvous), size), rank=rank, world_size=size)
+        yield cls(rank, size, device)
+        dist.destroy_process_group()  # not after an error, when it could wait for ever on the others
 
     @property
     def leads(self) -> bool:

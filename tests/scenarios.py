@@ -6,7 +6,6 @@ from unittest import mock
 
 import numpy as np
 import torch
-import torch.distributed as dist
 from example_towers import EXAMPLES
 from support import store_for
 
@@ -35,7 +34,10 @@ PLAIN_CASES = {
     "sgd, last batch of one": _NORMED | _SGD | _SPARSE | {"train.batch_size": 13},
     "default optimisers": _NORMED | _SPARSE,
     "default optimisers, some tables dense": _NORMED | _MIXED,
-    "decay strong enough to rescale the rows": _NORMED | _SGD | _SPARSE | {"tables.decay": 3, "tables.learning_rate": 0.02},
+    "decay strong enough to rescale the rows": _NORMED
+    | _SGD
+    | _SPARSE
+    | {"tables.decay": 3, "tables.learning_rate": 0.02},
 }
 OTHER_CASES = {
     "dropout": _NORMED | _SGD | _MIXED | {"model.dropout": 0.3},
@@ -94,14 +96,15 @@ def whole_run(job, overrides, workers):
     return {"stepped": stepped, "metrics": folder.metrics() if workers.leads else None}
 
 
-def run_all(rank, size, job, folder, compile_too):
-    if size > 1:
-        os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-        torch.set_num_threads(1)
-        dist.init_process_group(
-            "gloo", store=dist.FileStore(str(folder / f"meet-{size}"), size), rank=rank, world_size=size
-        )
-    workers, results = Workers(rank, size), {}
+def run_worker(rank, size, job, folder, compile_too):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.set_num_threads(1)
+    with Workers.join(folder / f"meet-{size}", rank, size, torch.device("cpu")) as workers:
+        run_all(workers, job, folder, compile_too)
+
+
+def run_all(workers, job, folder, compile_too):
+    rank, size, results = workers.rank, workers.size, {}
     with mock.patch.dict(TOWERS, EXAMPLES):
         for name, overrides in (PLAIN_CASES | OTHER_CASES | ({"compiled": COMPILED} if compile_too else {})).items():
             results[name] = take_steps(job, overrides, workers, [1.0] * 20, {3, 20})
@@ -116,5 +119,3 @@ def run_all(rank, size, job, folder, compile_too):
     mine = np.array_split(np.array([[0.1, 0], [0.2, 1], [0.8, 0], [0.9, 1]]), size)[rank]
     results["auc"] = global_metrics(TASKS["click"], np.log(mine[:, :1] / (1 - mine[:, :1])), mine[:, 1], workers)["auc"]
     torch.save(results, folder / f"results-{size}-{rank}.pt")
-    if size > 1:
-        dist.destroy_process_group()

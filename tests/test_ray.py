@@ -23,8 +23,8 @@ pytestmark = needs_sharding
 
 # A network of its own, with an address and a default route that lead nowhere, so that a stray packet would show.
 _PRIVATE_NETWORK = (
-    "ip link set lo up && ip link add a type veth peer name b && ip addr add 192.0.2.2/24 dev a"
-    " && ip link set a up && ip link set b up && ip route add default via 192.0.2.1"
+    "ip link set lo up && ip link add near type veth peer name far && ip addr add 192.0.2.2/24 dev near"
+    " && ip link set near up && ip link set far up && ip route add default via 192.0.2.1"
 )
 
 

@@ -1,5 +1,10 @@
+from unittest import mock
+
 import pytest
 
+import ctrdist
+from ctrdist.errors import InstallError, RunError
+from ctrdist.progress import Note
 from ctrdist.stack import install_commands, sharding_problem
 
 GOOD = {"torch": "2.13.0", "torchrec": "1.8.0", "fbgemm-gpu-cpu": "1.8.0", "tensordict": "0.16.2", "ray": "2.61.0"}
@@ -40,3 +45,16 @@ def test_the_fix_removes_the_wrong_build_and_pins_the_right_ones():
     assert torchrec.endswith("install --no-deps 'torchrec==1.8.*'")
     (install,) = install_commands({"torch": "2.13.0"}, cuda=True)
     assert all(pin in install for pin in ("'fbgemm-gpu==1.8.*'", "'torchrec==1.8.*'"))
+
+
+def test_without_sharding_the_demo_uses_one_worker_and_two_are_refused(job, tmp_path):
+    events = []
+    with mock.patch("ctrdist.stack.installed_versions", return_value={"torch": "2.13.0"}):
+        metrics = ctrdist.demo(tmp_path / "demo", progress=events.append)
+        with pytest.raises(InstallError, match=r"not installed\. Run: .* -m pip install .*torchrec==1\.8"):
+            ctrdist.train(job, ["cluster.workers=2"])
+    assert metrics["train"]["workers"] == 1
+    assert metrics["test"]["auc"] > 0.65
+    assert any(isinstance(event, Note) and event.text.startswith("Using one worker") for event in events)
+    with pytest.raises(RunError, match="is not empty"):
+        ctrdist.demo(tmp_path / "demo")

@@ -15,6 +15,7 @@ from ctrdist.config import TrainConfig
 from ctrdist.errors import DataError, InstallError, RunError
 from ctrdist.layers import Logits
 from ctrdist.progress import Advance, Note
+from ctrdist.training.averaging import WeightAverage
 from ctrdist.training.learner import Learner
 from ctrdist.training.schedule import Plateau
 
@@ -25,6 +26,27 @@ def test_plateau_cuts_the_rate_and_then_stops():
     assert [best for best, _, _ in steps] == [True, False, False, True, False, False, False, False, False]
     assert [rate for _, rate, _ in steps] == [1, 1, 0.5, 0.5, 0.5, 0.25, 0.25, 0.125, 0.125]
     assert [stop for _, _, stop in steps] == [False] * 8 + [True]
+
+
+def test_the_average_follows_its_formula_and_is_swapped_back():
+    weight, expected = torch.zeros(1), 0.0
+    average = WeightAverage([weight], steps=3)
+    for step in range(1, 20):
+        weight += 1
+        average.update()
+        expected += (step - expected) / min(3, 1 + step / 4)
+    with average.in_place():
+        assert weight.item() == pytest.approx(expected)
+    assert weight.item() == 19
+
+
+def test_validating_does_not_disturb_training(job, tmp_path):
+    def last_validation(count):
+        settings = {"train.validations_per_epoch": count, "train.plateau_patience": None, "train.patience": None}
+        settings |= {"model.batch_norm": True, "model.dropout": 0.2, "tables.dense_below": 250}
+        return ctrdist.train(job, settings | {"output": tmp_path / str(count)}).curves[-1]["valid"]
+
+    assert last_validation(1) == last_validation(5)
 
 
 def test_overfitting_is_caught_within_an_epoch_and_the_best_weights_are_kept(job):

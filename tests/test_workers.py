@@ -6,13 +6,14 @@ from itertools import islice
 import pytest
 import torch
 from plain_pytorch import train_plainly
-from scenarios import OTHER_CASES, PLAIN_CASES, TINY, endless, resolved, run_all
+from scenarios import OTHER_CASES, PLAIN_CASES, TINY, endless, resolved, run_all, run_worker
 from support import click_rows, job_for, needs_sharding, write_csv
 
 import ctrdist
 from ctrdist.artifacts.model import load_model
 from ctrdist.data.batches import Shuffler
 from ctrdist.training.hardware import has_compiler
+from ctrdist.workers import Workers
 
 SEVERAL = [pytest.param(2, marks=needs_sharding), pytest.param(3, marks=needs_sharding)]
 ANY = [1, *SEVERAL]
@@ -40,9 +41,11 @@ def results(job, folder):
     @cache
     def run(size):
         if size == 1:
-            run_all(0, 1, job, folder, False)
+            run_all(Workers(), job, folder, False)
         else:
-            torch.multiprocessing.start_processes(run_all, (size, job, folder, size == 2 and has_compiler("cpu")), size)
+            torch.multiprocessing.start_processes(
+                run_worker, (size, job, folder, size == 2 and has_compiler("cpu")), size
+            )
         return [torch.load(folder / f"results-{size}-{rank}.pt") for rank in range(size)]
 
     return run

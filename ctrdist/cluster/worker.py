@@ -41,7 +41,6 @@ def run_worker(job: WorkerJob) -> None:
     os.environ["OMP_NUM_THREADS"] = str(job.threads)
     # Imported here so that Ray's driver and controller, which also load this module, start without torch.
     import torch
-    import torch.distributed as dist
 
     from ctrdist.training.loop import run_training
     from ctrdist.workers import Workers
@@ -54,11 +53,9 @@ def run_worker(job: WorkerJob) -> None:
         # TorchRec places rank r's shard on GPU r of the visible ones, all of which this private Ray has given us.
         device = torch.device("cuda", context.get_local_rank())
         torch.cuda.set_device(device)
-    store = dist.FileStore(str(job.rendezvous), size)
-    dist.init_process_group("nccl" if device.type == "cuda" else "gloo", store=store, rank=rank, world_size=size)
     try:
-        run_training(job.config, job.store_folder, Workers(rank, size, device), job.messages.put)
+        with Workers.join(job.rendezvous, rank, size, device) as workers:
+            run_training(job.config, job.store_folder, workers, job.messages.put)
     except CtrdistError as error:
         job.messages.put(Failure(type(error).__name__, str(error)))
         raise
-    dist.destroy_process_group()

@@ -1,5 +1,6 @@
 """Sparse rows for one worker, in plain torch."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -8,7 +9,11 @@ from ctrdist.config import TablesConfig
 
 class LocalRows:
     def __init__(self, count: int, width: int, config: TablesConfig, device: torch.device) -> None:
-        self.held = torch.empty(count, width, device=device)
+        if device.type == "cpu":
+            # NumPy asks the system for huge pages, which speed up both filling a large table and reading it at random.
+            self.held = torch.from_numpy(np.empty((count, width), np.float32))
+        else:
+            self.held = torch.empty(count, width, device=device)
         self._eps = config.eps
         self._accumulators = torch.zeros(count, device=device) if config.optimizer == "rowwise_adagrad" else None
 

@@ -18,7 +18,7 @@ from ctrdist.config import ClusterConfig
 from ctrdist.errors import InstallError
 from ctrdist.workers import Workers
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
 
 
 def choose_device(cluster: ClusterConfig) -> Literal["cpu", "cuda"]:
@@ -66,6 +66,7 @@ def tuned_process() -> Iterator[None]:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
         libc.mallopt(_M_TRIM_THRESHOLD, 512 * 2**20)
+        libc.mallopt(_M_TOP_PAD, 64 * 2**20)  # the same for the heaps of other threads, on which Ray trains
     # Decay drives unused rows towards denormal numbers, on which some processors are very slow.
     torch.set_flush_denormal(True)
     try:

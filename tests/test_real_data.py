@@ -1,0 +1,44 @@
+"""Accuracy on samples of public data sets, which are not part of the repository."""
+
+import pandas as pd
+import pytest
+from sklearn.metrics import roc_auc_score
+from support import REAL_DATA, REPOSITORY, needs_real_data
+
+import ctrdist
+
+pytestmark = needs_real_data
+
+SAMPLES = {
+    "criteo": {"suffix": "txt.gz", "read": {"sep": "\t", "header": None}, "label": 0, "dense": 0.764, "sparse": 0.760},
+    "avazu": {"suffix": "csv.gz", "read": {}, "label": "click", "dense": 0.702, "sparse": 0.698},
+}
+
+
+@pytest.fixture(scope="module")
+def cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("cache")
+
+
+@pytest.mark.parametrize("tables", ["dense", "sparse"])
+@pytest.mark.parametrize("name", SAMPLES)
+def test_default_deepfm(name, tables, cache, tmp_path):
+    sample, root = SAMPLES[name], REAL_DATA / name
+    files = {split: f"{split}.{sample['suffix']}" for split in ("train", "valid", "test")}
+    config = {"data": {"preset": name, "root": root, "cache": cache, **files}, "output": tmp_path / "run"}
+    run = ctrdist.train(config, ["tables.dense_below=0"] * (tables == "sparse"))
+    assert run.metrics["valid"]["auc"] >= sample[tables]
+    labels = pd.read_csv(root / files["test"], **sample["read"])[sample["label"]]
+    assert roc_auc_score(labels, run.predict(root / files["test"])) == pytest.approx(
+        run.metrics["test"]["auc"], abs=1e-6
+    )
+    scores = run.predict(root / f"unlabelled.{sample['suffix']}")
+    assert len(scores) == 1000
+    assert 0.1 < scores.mean() < 0.35
+
+
+def test_the_frappe_recipe_reads_the_published_files_and_learns(cache, tmp_path):
+    overrides = {"data.root": REAL_DATA / "frappe", "data.cache": cache, "output": tmp_path, "train.epochs": 2}
+    run = ctrdist.train(REPOSITORY / "configs/frappe/deepfm.yaml", overrides)
+    assert [run.metrics[split]["rows"] for split in ("train", "valid", "test")] == [2 * 202_027, 57_722, 28_860]
+    assert run.metrics["valid"]["auc"] > 0.93
