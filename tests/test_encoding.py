@@ -2,6 +2,7 @@
 
 import math
 import os
+import unicodedata
 from collections import Counter
 from unittest import mock
 
@@ -51,6 +52,7 @@ def test_seven_ids_stay_seven_from_csv_and_parquet(job, tmp_path):
 def test_an_id_means_the_same_however_it_was_saved():
     assert keys(["5", "-3", ""]) == keys([5, -3, None]) == keys([5.0, -3.0, math.nan]) == keys(["5.0", " -3.00 ", None])
     assert keys([10**15], pa.float64()) == keys(["1000000000000000"])
+    assert keys(["Z\u00fcrich"]) == keys(["Zu\u0308rich"])
     assert keys([True, False]) == keys(["True", "FALSE"])
     assert len(set(keys(["5", "50", "5.", "5.5", "5.50", "05", "v5.0", "v5", ".0", "0", ""]))) == 11
 
@@ -70,7 +72,7 @@ def documented_key(token):
         x = (x ^ x >> 27) * 0x94D049BB133111EB % 2**64
         return x ^ x >> 31
 
-    raw = token.encode()
+    raw = unicodedata.normalize("NFD", token).encode()
     key = mix(len(raw))
     for start in range(0, len(raw), 8):
         key = mix(key ^ int.from_bytes(raw[start : start + 8], "little"))

@@ -71,6 +71,26 @@ def test_a_failed_prediction_leaves_files_as_they_were(trained, tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["bad.csv", "scores.csv"]
 
 
+def test_rows_in_a_shape_that_would_be_misread_are_refused(trained):
+    row = click_rows(1)[0]
+    for rows, message in [
+        (row, "one value, not a column"),
+        ({name: [value] for name, value in row.items()} | {"user": ["a", "b"]}, "differ in length"),
+        (np.zeros((2, 6)), "cannot read rows from a ndarray"),
+    ]:
+        with pytest.raises(DataError, match=message):
+            trained[0].predict(rows)
+
+
+def test_ids_of_mixed_types_in_a_frame_mean_what_they_would_in_a_file(job, tmp_path):
+    users = [2**64 - 1, 2**70, "x", 5, None]
+    rows = [{"click": number % 2, "user": user} for number, user in enumerate(users)]
+    path = write_csv(tmp_path / "train.csv", rows * 20)
+    run = ctrdist.train(job, {"data.features": {"user": {}}})
+    assert len(set(run.predict(rows))) == 5
+    np.testing.assert_allclose(run.predict(pd.DataFrame(rows)), run.predict(path)[:5], atol=1e-6)
+
+
 def test_metrics_by_a_column(trained):
     run, folder = trained
     frame = pd.read_csv(folder / "test.csv").assign(score=run.predict(folder / "test.csv"))

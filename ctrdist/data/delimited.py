@@ -56,7 +56,7 @@ class DelimitedFile:
             return
         # Arrow reads ahead on a thread of its own, so the file is left for its last user to close.
         raw = pa.OSFile(str(self.path))
-        size, quotes_checked = raw.size(), False
+        size, parsed, quotes_checked = raw.size(), 0, False
         try:
             for batch in pyarrow.csv.open_csv(
                 pa.input_stream(raw, compression=compression_of(self.path)),
@@ -74,7 +74,8 @@ class DelimitedFile:
                 if not quotes_checked and any(map(_holds_line_break, batch.columns)):
                     self._check_every_line()
                     quotes_checked = True
-                yield batch, os.lseek(raw.fileno(), 0, os.SEEK_CUR) / size
+                parsed += CHUNK_BYTES
+                yield batch, min(parsed, os.lseek(raw.fileno(), 0, os.SEEK_CUR)) / size
         except (pa.ArrowInvalid, UnicodeError) as error:
             self._check_every_line()
             raise DataError(f"{self.path}: {error}") from None
@@ -140,6 +141,9 @@ def _find_layout(path: Path, source: Source) -> tuple[DelimitedFile, int] | None
     number, separator, values = max(head, key=lambda entry: len(known.intersection(map(plain_name, entry[2]))))
     named = len(known.intersection(map(plain_name, values)))
     if named > (len(known) // 2 if source.columns else 0):
+        for above, mark, cells in head:
+            if above < number and mark == separator and len(cells) == len(values) < 2 * sum(map(bool, cells)) - 1:
+                raise DataError(f"{path}, line {above}: this looks like a row, but the header is on line {number}")
         return DelimitedFile(path, source.encoding, separator, number, tuple(values)), number
 
     number, separator, values = max((entry for entry in head if entry[0] == head[0][0]), key=lambda e: len(e[2]))

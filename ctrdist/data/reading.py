@@ -70,15 +70,22 @@ def read_frame(frame: Any, wanted: Sequence[str]) -> Iterator[Chunk]:
         if not frame:
             return
         frame = {name: [row.get(name) for row in frame] for name in {name for row in frame for name in row}}
-    present = list(frame if isinstance(frame, Mapping) else getattr(frame, "column_names", None) or frame.columns)
+    if not (isinstance(frame, Mapping) or hasattr(frame, "columns")):
+        raise DataError(f"cannot read rows from a {type(frame).__name__}; pass a file name, a frame or a list of dicts")
+    present = list(frame if isinstance(frame, Mapping) else getattr(frame, "column_names", frame.columns))
     positions = locate_columns(wanted, [str(name) for name in present], "the table")
-    table = pa.table({name: _to_arrow(frame[present[position]], name) for name, position in positions.items()})
+    columns = {name: _to_arrow(frame[present[position]], name) for name, position in positions.items()}
+    if len(set(map(len, columns.values()))) > 1:
+        raise DataError("the table's columns differ in length")
+    table = pa.table(columns)
     yield from _chunks(table.to_batches(CHUNK_ROWS), {name: name for name in wanted}, "the table", len(table))
 
 
 def _to_arrow(values: Any, name: str) -> pa.Array | pa.ChunkedArray:
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        raise DataError(f"the table, column {name}: this is one value, not a column; pass one row as [row]")
     try:
         return pa.array(values, from_pandas=True)
     except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):

@@ -79,6 +79,8 @@ def token_keys(values: pa.Array) -> np.ndarray:
     text = as_text(values)
     if text.null_count:
         text = text.fill_null("")
+    if _read_only(text.buffers()[2] or b"", np.uint8).max(initial=0) > 127:
+        text = pc.utf8_normalize(text, "NFD")  # systems differ in how they store an accent
     _, offsets, characters = text.buffers()
     return _hash_tokens(
         _read_only(characters or b"", np.uint8),

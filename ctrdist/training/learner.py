@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -60,7 +61,9 @@ class Learner:
         self._gradients = torch.zeros(sum(weight.numel() for weight in dense), device=workers.device)
         for weight, gradient in zip(dense, self._gradients.split([weight.numel() for weight in dense]), strict=True):
             weight.grad = gradient.view_as(weight)
-        groups = [{"params": weights}, {"params": [self.tables.dense], "weight_decay": config.tables.l2}]
+        groups: list[dict[str, Any]] = [{"params": weights}]
+        if self.tables.dense_rows:
+            groups.append({"params": [self.tables.dense], "weight_decay": config.tables.l2})
         self._optimizer = {"adam": torch.optim.Adam, "sgd": torch.optim.SGD}[config.train.optimizer](groups, fused=True)
         averaged = [*self.network.state_dict().values(), self.tables.dense]
         self.average = WeightAverage(averaged, config.train.average_steps)

@@ -1,7 +1,7 @@
 """Times the reference job in ctrdist, FuxiCTR and stock TorchRec, one after another, on the same encoded rows.
 
 The job: DeepFM, 39 Criteo-shaped fields of synthetic data, 1.2 million table rows, d 16, 3 x 400, batch 4096, on CPU.
-A rate is the median over whole epochs after the first, which warms up and compiles. It leaves out validation.
+A run's rate is the median over whole epochs after the first, which warms up and compiles. It leaves out validation.
 """
 
 import json
@@ -42,7 +42,8 @@ LIMIT = "matrix products alone"
 @dataclass(frozen=True)
 class Result:
     rows_per_second: float
-    peak_gb: float | None = None
+    peak_gb: tuple[float, float] = (0, 0)
+    """Of all processes together, and of the largest."""
 
 
 def install_peers(environment: Path) -> Path:
@@ -85,28 +86,29 @@ def export_for_peers(job: Path) -> None:
     job.with_name("peer_job.json").write_text(json.dumps({"tables": store.schema.tables, **settings}))
 
 
-def anonymous_bytes(process: psutil.Process) -> int:
+def anonymous_gb(process: psutil.Process) -> list[float]:
     """Leaves out mapped files, which count as resident though the system can drop them."""
-    total = 0
+    sizes = []
     with suppress(psutil.Error):
         for member in [process, *process.children(recursive=True)]:
             memory = member.memory_info()
-            total += memory.rss - memory.shared
-    return total
+            sizes.append((memory.rss - memory.shared) / 1e9)
+    return sizes
 
 
-def run(command: list[Any]) -> tuple[str, float]:
-    """The command's last line of output, and the peak memory of all its processes together in GB."""
+def run(command: list[Any]) -> tuple[str, tuple[float, float]]:
+    """The command's last line of output, and its peak memory."""
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as log:
-        process, peak = psutil.Popen(list(map(str, command)), stdout=output, stderr=log), 0
+        process, peak = psutil.Popen(list(map(str, command)), stdout=output, stderr=log), (0.0, 0.0)
         while process.poll() is None:
-            peak = max(peak, anonymous_bytes(process))
+            sizes = anonymous_gb(process)
+            peak = max(peak[0], sum(sizes)), max([peak[1], *sizes])
             time.sleep(0.5)
         output.seek(0)
         log.seek(0)
         if process.returncode:
             sys.exit(f"{command} failed:\n{log.read()[-3000:]}")
-        return output.read().splitlines()[-1], peak / 1e9
+        return output.read().splitlines()[-1], peak
 
 
 def time_ours(job: Path, workers: int, precision: str, compiled: bool) -> Result:
@@ -135,7 +137,16 @@ def time_matrix_products(precision: str) -> Result:
     return Result(statistics.median(rates))
 
 
-def print_ratios(results: dict[str, Result], best: str, mode: str) -> None:
+def print_case(name: str, runs: list[Result]) -> float:
+    """Prints the median rate with its range and the peak memory, and returns the median."""
+    rates = [result.rows_per_second for result in runs]
+    total, largest = np.max([result.peak_gb for result in runs], axis=0)
+    memory = f"{total:.1f} GB in all, {largest:.1f} in one process" if total else ""
+    print(f"{name:44} {statistics.median(rates):8,.0f} rows/s ({min(rates):,.0f} to {max(rates):,.0f})  {memory}")
+    return statistics.median(rates)
+
+
+def print_ratios(rates: dict[str, float], best: str, mode: str) -> None:
     def ours(workers: int, precision: str) -> str:
         return f"ctrdist, {workers} x {precision}, {mode}"
 
@@ -145,15 +156,16 @@ def print_ratios(results: dict[str, Result], best: str, mode: str) -> None:
     pairs += [(f"{ours(workers, best)}, 33.8M rows", ours(workers, best)) for workers in (1, 2)]
     print()
     for above, below in dict.fromkeys(pairs):
-        if above in results and below in results:
-            print(f"{results[above].rows_per_second / results[below].rows_per_second:5.2f}x  {above} / {below}")
+        if above in rates and below in rates:
+            print(f"{rates[above] / rates[below]:5.2f}x  {above} / {below}")
     if best == "float32":
         print("This processor has no bfloat16 products, so every ratio is at the same precision, float32.")
 
 
 def main(
-    rows: Annotated[int, typer.Option(min=BATCH)] = 100 * BATCH,
-    epochs: Annotated[int, typer.Option(min=2)] = 4,
+    rows: Annotated[int, typer.Option(min=BATCH)] = 40 * BATCH,
+    epochs: Annotated[int, typer.Option(min=2)] = 3,
+    rounds: Annotated[int, typer.Option(min=1)] = 3,
     only: Annotated[str, typer.Option(help="Run the cases whose names match this regular expression.")] = "",
     peers: Annotated[Path, typer.Option(help="The peers' environment, made if need be.")] = Path(".venv-peers"),
 ) -> None:
@@ -178,12 +190,12 @@ def main(
                     cases[f"{name}, 33.8M rows"] = partial(time_ours, full, *settings)
 
         print(f"{rows:,} synthetic rows, {epochs} epochs, {torch.get_num_threads()} threads, torch {torch.__version__}")
-        results = {}
-        for name in filter(re.compile(only).search, cases):
-            results[name] = result = cases[name]()
-            memory = f"{result.peak_gb:5.1f} GB" if result.peak_gb else ""
-            print(f"{name:48} {result.rows_per_second:9,.0f} rows/s {memory}", flush=True)
-    print_ratios(results, best, mode)
+        results: dict[str, list[Result]] = {name: [] for name in filter(re.compile(only).search, cases)}
+        # In rounds, so that a machine whose speed drifts slows every case alike.
+        for number, name in product(range(rounds), results):
+            results[name].append(cases[name]())
+            print(f"round {number + 1}: {name}: {results[name][-1].rows_per_second:,.0f} rows/s", file=sys.stderr)
+    print_ratios({name: print_case(name, runs) for name, runs in results.items()}, best, mode)
 
 
 if __name__ == "__main__":
