@@ -29,7 +29,7 @@ def _metrics_table(named: Sequence[tuple[str, Mapping[str, Any]]]) -> str:
 
 
 def _unknown(shares: Mapping[str, float]) -> list[str]:
-    ranked = sorted(((share, name) for name, share in shares.items() if share), reverse=True)
+    ranked = sorted(((share, name) for name, share in shares.items() if share >= 0.0005), reverse=True)
     return ["Unknown ids: " + ", ".join(f"{name} {share:.1%}" for share, name in ranked)] if ranked else []
 
 
