@@ -6,16 +6,17 @@ from typing import TYPE_CHECKING, Any
 from ctrdist.errors import CtrdistError
 
 if TYPE_CHECKING:
-    from ctrdist.api.data import prepare
+    from ctrdist.api.data import init, prepare
     from ctrdist.api.demonstration import demo
     from ctrdist.api.runs import Run, load
     from ctrdist.api.system import doctor, list_models
     from ctrdist.api.training import train
 
-__all__ = ["CtrdistError", "Run", "demo", "doctor", "list_models", "load", "prepare", "train"]
+__all__ = ["CtrdistError", "Run", "demo", "doctor", "init", "list_models", "load", "prepare", "train"]
 
 # Imported on first use, because torch takes seconds to load and `ctrdist --help` should not.
 _MODULES = {
+    "init": "data",
     "prepare": "data",
     "demo": "demonstration",
     "Run": "runs",

@@ -16,6 +16,10 @@ class DataError(CtrdistError):
     """An input file cannot be read as the config describes it."""
 
 
+class ReadError(DataError):
+    """An input file's bytes could not be had, which may not be so next time."""
+
+
 class RunError(CtrdistError):
     """A run's folder is missing, damaged or taken, or training could not finish."""
 

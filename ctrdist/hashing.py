@@ -32,3 +32,23 @@ def salt(*parts: int | str) -> np.uint64:
 def uniform(values: np.ndarray, stream: np.uint64) -> np.ndarray:
     """A number in [0, 1) for each integer."""
     return (mix_each(values, stream) >> np.uint64(11)) * 2.0**-53
+
+
+@numba.njit(nogil=True, cache=True)
+def distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct integers in order of first appearance, and each input's position among them."""
+    bits = 1
+    while 2**bits < 1.5 * len(values):
+        bits += 1
+    seen = np.full(2**bits, -1, np.int32)
+    found, slots = np.empty_like(values), np.empty(len(values), np.int64)
+    count = 0
+    for i in range(len(values)):
+        cell = np.int64((np.uint64(values[i]) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(64 - bits))
+        while seen[cell] >= 0 and found[seen[cell]] != values[i]:
+            cell = (cell + 1) & (len(seen) - 1)
+        if seen[cell] < 0:
+            seen[cell], found[count] = count, values[i]
+            count += 1
+        slots[i] = seen[cell]
+    return found[:count].copy(), slots

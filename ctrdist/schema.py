@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-FieldKind = Literal["id", "number", "list", "sequence"]
+FieldKind = Literal["id", "number", "list", "sequence", "vector"]
 
 
 class Field(BaseModel, frozen=True):
@@ -17,6 +17,12 @@ class Field(BaseModel, frozen=True):
     table: str
     group: str | None = None
     max_length: int = 1
+    weighted: bool = False
+    """Whether each of a list's ids comes with a factor, and they are then summed, not averaged."""
+
+    @property
+    def single(self) -> bool:
+        return self.kind in ("id", "number")
 
     @property
     def ragged(self) -> bool:
@@ -32,7 +38,7 @@ class Schema(BaseModel, frozen=True):
     @property
     def single(self) -> tuple[Field, ...]:
         """The fields with one id a row, in the order of the store's `ids` matrix."""
-        return tuple(field for field in self.fields if not field.ragged)
+        return tuple(field for field in self.fields if field.single)
 
 
 @dataclass(frozen=True)
@@ -45,7 +51,8 @@ class Fields:
     @classmethod
     def of(cls, schema: Schema, *, keep_sequences: bool) -> "Fields":
         kept = tuple(field for field in schema.fields if keep_sequences and field.kind == "sequence")
-        return cls(schema.single + tuple(field for field in schema.fields if field.ragged and field not in kept), kept)
+        others = tuple(field for field in schema.fields if not field.single and field not in kept)
+        return cls(schema.single + others, kept)
 
     def __len__(self) -> int:
         return len(self.pooled)

@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 import safetensors.numpy
 import torch
+from ctrdist.data.prefetch import prefetch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from ctrdist.config import TablesConfig
 from ctrdist.data.batches import Shuffler, in_order
-from ctrdist.data.prefetch import prefetch
 from ctrdist.data.rows import Ragged, Rows
 from ctrdist.data.store import PartWriter, RowSet
 from ctrdist.embeddings.embedder import Embedder

@@ -11,16 +11,16 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
+from ctrdist.data.encoder import ENCODER_FILES, Scaler
+from ctrdist.data.tokens import token_keys
+from ctrdist.data.vocabulary import KeyCounter, Vocabulary
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.preprocessing import StandardScaler
 from support import all_rows, click_rows, snapshot, store_for, write_csv
 
 from ctrdist.config import Feature
-from ctrdist.data.encoder import ENCODER_FILES, Scaler
-from ctrdist.data.tokens import token_keys
 from ctrdist.data.values import feature_keys
-from ctrdist.data.vocabulary import KeyCounter, Vocabulary
 from ctrdist.errors import DataError
 
 LARGE = [16777216, 16777217, 9007199254740992, 9007199254740993, 18446744073709551615]

@@ -1,9 +1,5 @@
 # Frappe in its published libFM files. Set data.root to their folder. Tuned on the validation file.
-data:
-  preset: libfm
-  train: frappe.train.libfm*
-  valid: frappe.validation.libfm*
-  test: frappe.test.libfm*
+data: {preset: frappe}
 model: {name: deepfm, embedding_dim: 10, hidden: [400, 400, 400], dropout: 0.2, batch_norm: true}
 train:
   epochs: 60

@@ -1,6 +1,6 @@
 """Using a trained run."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -10,15 +10,16 @@ import numpy as np
 import torch
 
 from ctrdist.artifacts.run import RunFolder
-from ctrdist.config import ClusterConfig, Config, validate
-from ctrdist.data.chunk import Chunk, Wanted
-from ctrdist.data.dataset import Dataset, read_files
-from ctrdist.data.encoder import UnknownTally
-from ctrdist.data.reading import find_files, read_frame
+from ctrdist.config import ClusterConfig, Config, Frame, Overrides, Reading, Split, load_data_settings, validate
+from ctrdist.data import preparation
+from ctrdist.data.encoding.parser import RowParser
+from ctrdist.data.preparation.dataset import SPLITS, Dataset
+from ctrdist.data.reading.files import File, Input, find_inputs
 from ctrdist.errors import ConfigError, RunError
 from ctrdist.progress import Meter, Progress, silent
 from ctrdist.scoring.output import write_scores
 from ctrdist.scoring.predictor import Predictor
+from ctrdist.scoring.raw_rows import RawRows
 from ctrdist.tasks import Metrics
 from ctrdist.training.hardware import choose_device
 
@@ -26,7 +27,11 @@ FileName = str | PathLike[str]
 
 
 class Run:
-    """A run's folder. Rows are given as a file, glob or folder, a data frame, an Arrow table or a list of dicts."""
+    """A run's folder.
+
+    Rows are given as a file, glob, folder or URL or a list of those, a data frame, an Arrow table or a list of dicts.
+    `overrides`, such as `{"data.encoding": "latin-1"}`, say how they are written, where that is not as in training.
+    """
 
     def __init__(self, path: FileName, device: str | None = None) -> None:
         self.path = Path(path).expanduser().absolute()
@@ -51,32 +56,61 @@ class Run:
         """One entry for each validation."""
         return self._folder.curves()
 
-    def predict(self, rows: Any, *, progress: Progress = silent) -> np.ndarray:
+    def predict(self, rows: Any, overrides: Overrides = (), *, progress: Progress = silent) -> np.ndarray:
         """A float32 score for each row, in input order."""
-        scored = self._predictor.predict(self._read(rows, [], Meter("Scoring", progress)), UnknownTally())
+        reading = self._reading(overrides, labelled=False)
+        if reading.skip_bad_rows:
+            raise ConfigError("scores could not be matched to rows if some were skipped; use predict_to_file with keep")
+        raw = self._raw_rows(reading, Meter("Scoring", progress))
+        scored = self._predictor.predict(raw.read(_inputs(rows)))
         return np.concatenate([np.empty(0, np.float32), *(scores for _, scores in scored)])
 
     def predict_to_file(
-        self, rows: Any, output: FileName, *, keep: Sequence[str] = (), progress: Progress = silent
+        self,
+        rows: Any,
+        output: FileName,
+        overrides: Overrides = (),
+        *,
+        keep: Sequence[str] = (),
+        progress: Progress = silent,
     ) -> dict[str, Any]:
         """Streams scores to a .csv or .parquet file. Returns the row count and each feature's share of unknown ids."""
+        if "://" in str(output):
+            raise ConfigError(f"{output}: the scores must go to a local file")
         path, keep = Path(output).expanduser(), list(dict.fromkeys([keep] if isinstance(keep, str) else keep))
-        if _names_files(rows) and path.exists() and any(map(path.samefile, find_files([str(rows)], Path()))):
+        inputs = _inputs(rows)
+        local = [origin.path for origin in inputs if isinstance(origin, File) and not origin.system]
+        if path.exists() and any(map(path.samefile, local)):
             raise ConfigError(f"{path} is also the input; choose another name for the scores")
-        unknown = UnknownTally()
-        scored = self._predictor.predict(self._read(rows, keep, Meter("Scoring", progress)), unknown)
-        return {"output": str(path), "rows": write_scores(scored, keep, path), "unknown": unknown.shares}
+        raw = self._raw_rows(self._reading(overrides, labelled=False), Meter("Scoring", progress), extra=keep)
+        count = write_scores(self._predictor.predict(raw.read(inputs)), keep, path)
+        return {"output": str(path), "rows": count} | raw.summary()
 
-    def evaluate(self, rows: Any = None, *, by: str | None = None, progress: Progress = silent) -> Metrics:
+    def evaluate(
+        self, rows: Any = None, overrides: Overrides = (), *, by: str | None = None, progress: Progress = silent
+    ) -> Metrics:
         """Metrics on labelled rows. By default those are the run's test split or, if it has none, validation."""
-        meter, extra = Meter("Evaluating", progress), [by] if by else []
-        if rows is not None:
-            return self._predictor.evaluate(self._read(rows, extra, meter, labelled=True), by)
-        dataset = Dataset(self.config.data)
-        if dataset.fingerprint(dataset.checksums()) != self._folder.record()["identity"]["data"]:
+        if rows is None:
+            if overrides:
+                raise ConfigError("overrides apply to rows that you name; the run's own are read as in training")
+            return self._evaluate_own_split(by, progress)
+        reading, meter = self._reading(overrides, labelled=True), Meter("Evaluating", progress)
+        raw = self._raw_rows(reading, meter, extra=[by] if by else [], labelled=True)
+        return self._predictor.evaluate(raw.read(_inputs(rows)), by) | raw.summary()
+
+    def _evaluate_own_split(self, by: str | None, progress: Progress) -> Metrics:
+        config = self.config.data
+        dataset = Dataset(config)
+        if dataset.fingerprint(dataset.contents()) != self._folder.record()["identity"]["data"]:
             raise RunError(f"the data of {self.path} has changed since it trained; name the file to evaluate on")
-        split = "test" if any("test" in file.splits for file in dataset.files) else "valid"
-        return {"split": split} | self._predictor.evaluate(dataset.read(split, meter, extra), by)
+        name = "test" if self._folder.record()["rows"]["test"] else "valid"
+        inputs, split, chosen = dataset.inputs[name], None, None
+        if not inputs:
+            inputs, split = dataset.inputs["train"], config.split
+            chosen = preparation.prepare(config, progress).splits() == SPLITS.index(name)
+        reading, meter = self._reading((), labelled=True), Meter("Evaluating", progress)
+        raw = self._raw_rows(reading, meter, extra=[by] if by else [], labelled=True, split=split)
+        return {"split": name} | self._predictor.evaluate(raw.read(inputs, chosen), by) | raw.summary()
 
     @cached_property
     def _predictor(self) -> Predictor:
@@ -84,16 +118,28 @@ class Run:
             raise RunError(f"{self.path} has no saved model yet; train it first")
         return Predictor(self._folder.model, self._device)
 
-    def _read(self, rows: Any, extra: Sequence[str], meter: Meter, *, labelled: bool = False) -> Iterator[Chunk]:
-        source = self._predictor.source
-        wanted = Wanted.of(source, extra, labelled=labelled)
-        if not _names_files(rows):
-            return read_frame(rows, wanted.columns)
-        return (chunk for _, chunk in read_files(find_files([str(rows)], Path()), source, wanted, meter))
+    def _reading(self, overrides: Overrides, *, labelled: bool) -> Reading:
+        """Every row to be scored gets a score or an error, unless this very call asks to skip."""
+        keys = set(Reading.model_fields) - (set() if labelled else {"skip_bad_rows"})
+        return load_data_settings(Reading, self._predictor.encoder.source.model_dump(include=keys), overrides)
+
+    def _raw_rows(
+        self,
+        reading: Reading,
+        meter: Meter,
+        *,
+        extra: Sequence[str] = (),
+        labelled: bool = False,
+        split: Split | None = None,
+    ) -> RawRows:
+        encoder = self._predictor.encoder
+        parser = RowParser(encoder.source, encoder.sides, labelled=labelled, split=split, extra=extra)
+        return RawRows(encoder, parser, reading, meter)
 
 
-def _names_files(rows: Any) -> bool:
-    return isinstance(rows, str | PathLike)
+def _inputs(rows: Any) -> list[Input]:
+    names = rows if isinstance(rows, list | tuple) and rows else [rows]
+    return find_inputs(map(str, names)) if all(isinstance(name, str | PathLike) for name in names) else [Frame(rows)]
 
 
 def load(path: FileName, *, device: str | None = None) -> Run:

@@ -45,6 +45,8 @@ def _record(wanted: dict[str, Any], store: preparation.Store) -> dict[str, Any]:
     return {
         "identity": wanted,
         "files": store.manifest.files,
+        "rows": {name: summary.rows for name, summary in store.manifest.sets.items()},
+        "warnings": store.manifest.warnings,
         "versions": {"python": platform.python_version()} | installed_versions("ctrdist"),
     }
 

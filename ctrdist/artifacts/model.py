@@ -16,7 +16,7 @@ from safetensors import safe_open
 from torch import Tensor
 
 from ctrdist.config import ModelChoice
-from ctrdist.data.encoder import ENCODER_FILES
+from ctrdist.data.encoding.encoder import ENCODER_FILES
 from ctrdist.embeddings.frozen import FrozenTables
 from ctrdist.embeddings.layout import RowLayout
 from ctrdist.embeddings.tables import Tables

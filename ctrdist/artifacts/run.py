@@ -86,7 +86,6 @@ class RunFolder:
     def begin(self, config: Config, record: dict[str, Any]) -> None:
         write_json(self._record, {"format": RUN_FORMAT} | record)
         values = config.model_dump(mode="json")
-        values["data"] = config.data.model_dump(mode="json", exclude_defaults=True) | {"root": str(config.data.root)}
         write_text(self._config, yaml.safe_dump(values, sort_keys=False, allow_unicode=True))
         write_text(self._curves, "")
 

@@ -50,7 +50,7 @@ def progress_bars() -> Iterator[Progress]:
                 terminal.print(event.text)
             elif event.fraction < 1:
                 if event.stage not in tasks:
-                    tasks[event.stage] = bars.add_task(event.stage, total=1, status="")
+                    tasks[event.stage] = bars.add_task(event.stage, total=1, status=_status(event))
                 bars.update(tasks[event.stage], completed=event.fraction, status=_status(event))
             elif event.stage in tasks:
                 bars.remove_task(tasks.pop(event.stage))

@@ -23,6 +23,12 @@ ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG", help="A YAML confi
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as train.epochs=3.")]
 RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="The output folder of a training run.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set", metavar="KEY=VALUE", help="How the file is written, as in data.encoding=latin-1. May repeat."
+    ),
+]
 Device = Annotated[str, typer.Option(help="auto, cpu or cuda.")]
 
 
@@ -53,6 +59,24 @@ def demo(
 
 
 @app.command()
+def init(
+    file: Annotated[str, typer.Argument(help="Labelled rows: a file, glob, folder or URL.")],
+    label: Annotated[
+        str, typer.Option(metavar="COL", help="The column to predict. Without a header: label, or column_N.")
+    ],
+    output: Annotated[Path, typer.Option("--output", "-o", help="Where to write the config.")] = Path("job.yaml"),
+    settings: Settings = None,
+    rows: Annotated[int, typer.Option(min=1, help="Look at no more than this many rows.")] = 500_000,
+    force: Annotated[bool, typer.Option("--force", help="Replace the config if there is one.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Profile a file's columns, and draft a config that trains on it."""
+    with progress_bars() as progress:
+        draft = ctrdist.init(file, label, output, settings or (), rows=rows, force=force, progress=progress)
+    printing.show(draft, as_json, printing.drafted)
+
+
+@app.command()
 def prepare(config: ConfigFile, overrides: Overrides = None, as_json: AsJson = False) -> None:
     """Encode raw files into the cache. `train` does this when needed."""
     with progress_bars() as progress:
@@ -76,27 +100,30 @@ def evaluate(
     run: RunPath,
     file: Annotated[str | None, typer.Argument(help="Labelled rows. By default, the run's test split.")] = None,
     by: Annotated[str | None, typer.Option(metavar="COL", help="Also give metrics for each value of a column.")] = None,
+    settings: Settings = None,
     device: Device = "auto",
     as_json: AsJson = False,
 ) -> None:
     """Measure a run's best model on labelled rows."""
     with progress_bars() as progress:
-        metrics = ctrdist.load(run, device=device).evaluate(file, by=by, progress=progress)
+        metrics = ctrdist.load(run, device=device).evaluate(file, settings or (), by=by, progress=progress)
     printing.show(metrics, as_json, printing.evaluation)
 
 
 @app.command()
 def predict(
     run: RunPath,
-    file: Annotated[str, typer.Argument(help="Raw rows, with or without labels: a file, glob or folder.")],
+    file: Annotated[str, typer.Argument(help="Raw rows, with or without labels: a file, glob, folder or URL.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="A .csv or .parquet file for the scores.")],
     keep: Annotated[list[str] | None, typer.Option(metavar="COL", help="Copy this column too. May repeat.")] = None,
+    settings: Settings = None,
     device: Device = "auto",
     as_json: AsJson = False,
 ) -> None:
     """Write a score for each row, in input order."""
     with progress_bars() as progress:
-        summary = ctrdist.load(run, device=device).predict_to_file(file, output, keep=keep or (), progress=progress)
+        loaded = ctrdist.load(run, device=device)
+        summary = loaded.predict_to_file(file, output, settings or (), keep=keep or (), progress=progress)
     printing.show(summary, as_json, printing.prediction)
 
 

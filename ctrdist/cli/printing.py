@@ -1,11 +1,13 @@
 """Results as text for people, or as JSON for scripts."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+import shlex
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
 _METRICS = ("auc", "logloss", "normalized_entropy", "calibration", "rows")
 _MOST_SLICES = 30
+_CAUSES = {"bad": "as bad", "drop_labels": "for data.drop_labels", "keep_negatives": "for data.keep_negatives"}
 
 
 def show(result: Any, as_json: bool, as_text: Callable[[Any], str]) -> None:
@@ -18,14 +20,27 @@ def _cell(value: Any) -> str:
     return "-" if value is None else f"{value:,}" if isinstance(value, int) else f"{value:.4f}"
 
 
-def _table(rows: Sequence[Sequence[Any]]) -> str:
+def _table(rows: Sequence[Sequence[Any]], left: Container[int] = (0,)) -> str:
     cells = [[_cell(value) for value in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in cells)
+    padded = ([(cell.ljust if n in left else cell.rjust)(widths[n]) for n, cell in enumerate(row)] for row in cells)
+    return "\n".join("  ".join(row).rstrip() for row in padded)
 
 
 def _metrics_table(named: Sequence[tuple[str, Mapping[str, Any]]]) -> str:
-    return _table([("", *_METRICS), *((name, *(metrics[key] for key in _METRICS)) for name, metrics in named)])
+    rows: list[Sequence[Any]] = [("", *_METRICS)]
+    for name, metrics in named:
+        rows.append((name, *(metrics[key] for key in _METRICS)))
+        if "weighted" in metrics:
+            rows.append((f"{name}, weighted", *(metrics["weighted"][key] for key in _METRICS)))
+    return _table(rows)
+
+
+def _skipped(result: Mapping[str, Any]) -> list[str]:
+    causes = ", ".join(f"{rows:,} {_CAUSES[cause]}" for cause, rows in result.get("skipped_because", {}).items())
+    totals = f"Read {result['read']:,} rows and used {result['used']:,}. " if "read" in result else ""
+    example = [f"One bad row: {_cell(result['first_bad_row'])}"] if "first_bad_row" in result else []
+    return [f"{totals}Skipped {causes}.", *example] if causes else []
 
 
 def _unknown(shares: Mapping[str, float]) -> list[str]:
@@ -37,6 +52,7 @@ def run_metrics(metrics: Mapping[str, Any]) -> str:
     splits, train = [(name, metrics[name]) for name in ("valid", "test") if name in metrics], metrics["train"]
     lines = [_metrics_table(splits)] if splits else []
     lines += [f"{name}: {values['note']}" for name, values in splits if "note" in values]
+    lines += _skipped(metrics["data"])
     lines.append(f"{train['epochs']:.3g} epochs in {train['seconds']:.1f} s, at {train['rows_per_second']:,.0f} rows/s")
     return "\n".join(lines)
 
@@ -48,20 +64,31 @@ def evaluation(metrics: Mapping[str, Any]) -> str:
         lines.append(f"  and {len(slices) - _MOST_SLICES:,} rarer values, which --json lists")
     if "note" in metrics:
         lines.append(metrics["note"])
-    return "\n".join(lines + _unknown(metrics["unknown"]))
+    return "\n".join(lines + _skipped(metrics) + _unknown(metrics["unknown"]))
 
 
 def prediction(summary: Mapping[str, Any]) -> str:
-    return "\n".join([f"Wrote {summary['rows']:,} scores to {summary['output']}", *_unknown(summary["unknown"])])
+    written = f"Wrote {summary['rows']:,} scores to {summary['output']}"
+    return "\n".join([written, *_skipped(summary), *_unknown(summary["unknown"])])
+
+
+def drafted(draft: Mapping[str, Any]) -> str:
+    columns = [
+        (c["name"], c["type"], None if c["missing"] is None else f"{c['missing']:.1%}", c["distinct"], c["note"])
+        for c in draft["columns"]
+    ]
+    extent = f"{draft['rows']:,} rows" if draft["complete"] else f"the first {draft['rows']:,} rows"
+    return (
+        f"{_table([('column', 'type', 'missing', 'distinct', ''), *columns], left=(0, 1, 4))}\n"
+        f"Wrote {draft['output']} from {extent}. Next: ctrdist train {shlex.quote(draft['output'])}"
+    )
 
 
 def prepared(summary: Mapping[str, Any]) -> str:
     splits = [(name, split["rows"], split["positives"]) for name, split in summary["splits"].items()]
     tables = summary["tables"]
-    return (
-        f"{_table([('', 'rows', 'positives'), *splits])}\n"
-        f"{len(tables)} tables with {sum(tables.values()):,} rows in all. The store is in {summary['store']}"
-    )
+    where = f"{len(tables)} tables with {sum(tables.values()):,} rows in all. The store is in {summary['store']}"
+    return "\n".join([_table([("", "rows", "positives"), *splits]), *_skipped(summary["rows"]), where])
 
 
 def models(entries: Sequence[Mapping[str, Any]]) -> str:

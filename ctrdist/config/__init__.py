@@ -1,9 +1,11 @@
 """Typed settings, read from YAML and `key=value` overrides."""
 
 from ctrdist.config.base import Probability, Settings, validate
-from ctrdist.config.data import DataConfig, Feature, Source
+from ctrdist.config.data import DataConfig, Frame, Join, Split
+from ctrdist.config.features import Feature
 from ctrdist.config.job import ClusterConfig, Config, ModelChoice, TablesConfig, TrainConfig
-from ctrdist.config.loading import ConfigLike, Overrides, load_config
+from ctrdist.config.loading import ConfigLike, Overrides, load_config, load_data_settings
+from ctrdist.config.source import JoinedFeatures, Layout, Meaning, Reading, Source
 
 __all__ = [
     "ClusterConfig",
@@ -11,13 +13,21 @@ __all__ = [
     "ConfigLike",
     "DataConfig",
     "Feature",
+    "Frame",
+    "Join",
+    "JoinedFeatures",
+    "Layout",
+    "Meaning",
     "ModelChoice",
     "Overrides",
     "Probability",
+    "Reading",
     "Settings",
     "Source",
+    "Split",
     "TablesConfig",
     "TrainConfig",
     "load_config",
+    "load_data_settings",
     "validate",
 ]

@@ -10,12 +10,15 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from ctrdist.errors import ConfigError, nearest, suggestion
 
 Probability = Annotated[float, Field(ge=0, lt=1)]
+Text = Annotated[str, Field(min_length=1)]
 LocalPath = Annotated[
     Path,
     BeforeValidator(lambda name: str(name) if isinstance(name, int | date) else name),  # as in output=2027-01-31
     AfterValidator(lambda path: path.expanduser().absolute()),
     Field(validate_default=True),
 ]
+
+_UNION_MEMBERS = ("function-", "is-instance")  # how pydantic names them in an error's path
 
 T = TypeVar("T")
 Auto = Annotated[T | None, BeforeValidator(lambda value: None if value == "auto" else value)]
@@ -38,7 +41,7 @@ def validate(kind: type[S], values: Any, section: str = "", whole: type[BaseMode
     except ValidationError as error:
         # A misspelt key also leaves the right one missing; the misspelling is the cause.
         first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
-    path = [str(part) for part in first["loc"]]
+    path = [str(part) for part in first["loc"] if not str(part).startswith(_UNION_MEMBERS)]
     prefix = f"{section}." if section else ""
     key = (prefix + ".".join(path)).rstrip(".")
     if first["type"] == "extra_forbidden":

@@ -1,145 +1,168 @@
-"""Settings that describe the input files and their features."""
+"""The `data` section: which files there are, and how their rows are divided."""
 
-import codecs
+from datetime import date
+from os import PathLike
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
+from urllib.parse import urlsplit
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ByteSize,
+    Field,
+    InstanceOf,
+    NonNegativeInt,
+    PlainSerializer,
+    model_validator,
+)
 
-from ctrdist.config.base import LocalPath, Probability, Settings
-
-FeatureType = Literal["categorical", "log_buckets", "numeric", "hour", "weekday", "weekend", "list", "sequence"]
-FileFormat = Literal["delimited", "libfm"]
-
-_ID_OPTIONS = {"min_count", "hash_buckets", "table"}
-_OPTIONS: dict[str, set[str]] = {
-    "categorical": _ID_OPTIONS,
-    "log_buckets": {"min_count"},
-    "numeric": set(),
-    **{part: {"min_count", "format"} for part in ("hour", "weekday", "weekend")},
-    **{ragged: _ID_OPTIONS | {"separator", "max_length"} for ragged in ("list", "sequence")},
-}
-
-
-class Feature(Settings):
-    """How one column becomes a field. A bare type, as in `user: categorical`, is enough."""
-
-    type: FeatureType = "categorical"
-    column: str | None = None
-    group: str | None = None
-    min_count: PositiveInt | None = None
-    hash_buckets: Annotated[int, Field(ge=1, lt=2**31)] | None = None
-    table: str | None = None
-    format: str | None = None
-    separator: Annotated[str, Field(min_length=1)] | None = None
-    max_length: Annotated[int, Field(ge=1, le=10_000)] | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_bare_type(cls, value: Any) -> Any:
-        return {"type": value} if isinstance(value, str) else value
-
-    @model_validator(mode="after")
-    def _options_apply(self) -> Self:
-        given = set(self.model_dump(exclude_none=True)) - {"type", "column", "group"}
-        if stray := sorted(given - _OPTIONS[self.type]):
-            raise ValueError(f"{stray[0]} does not apply to a feature of type {self.type}")
-        if len(rivals := sorted(given & _ID_OPTIONS)) > 1:
-            raise ValueError(f"give only one of {' and '.join(rivals)}")
-        return self
-
-    @property
-    def holds_ids(self) -> bool:
-        return "table" in _OPTIONS[self.type]
+from ctrdist.config.base import LocalPath, Settings
+from ctrdist.config.features import Feature
+from ctrdist.config.presets import with_preset
+from ctrdist.config.source import Layout, Meaning
 
 
-class Source(Settings):
-    """All that is needed to read a data set's files and turn their columns into fields."""
+class Frame:
+    """Rows that were passed from Python. A saved config holds only NAME in their place."""
 
-    format: FileFormat = "delimited"
-    encoding: str = "utf-8"
-    label: str
-    columns: tuple[str, ...] | None = None
-    features: dict[str, Feature]
-    min_count: PositiveInt = 2
+    NAME = "<table>"
 
-    @model_validator(mode="after")
-    def _features_agree(self) -> Self:
-        if not self.features:
-            raise ValueError("features is empty; list the columns to learn from, or name a preset")
-        if self.label.casefold() in (column.casefold() for column in self.feature_columns):
-            raise ValueError(f"the label {self.label} cannot also be a feature")
-        for name, feature in self.features.items():
-            owner = self.features.get(feature.table or "")
-            if feature.table and not (owner and owner.holds_ids and owner.table is None):
-                raise ValueError(f"features.{name}.table must name a feature that has a table of ids of its own")
-        return self
+    def __init__(self, rows: Any) -> None:
+        self.rows = rows
 
-    def column_of(self, feature: str) -> str:
-        return self.features[feature].column or feature
+    def __str__(self) -> str:
+        return self.NAME
 
-    def table_of(self, feature: str) -> str:
-        return self.features[feature].table or feature
 
-    @property
-    def feature_columns(self) -> list[str]:
-        return list(dict.fromkeys(map(self.column_of, self.features)))
+def _as_text(value: Any) -> Any:
+    return str(value) if isinstance(value, PathLike | date) else value
+
+
+def _without_password(name: str) -> str:
+    if "://" in name and urlsplit(name).password:
+        raise ValueError("a URL must not hold a password, since runs save their config; give it in the environment")
+    return name
+
+
+def _as_inputs(value: Any) -> Any:
+    inputs = value if isinstance(value, list | tuple) else [value]
+    return [Frame(each) if hasattr(each, "columns") else _as_text(each) for each in inputs]
+
+
+def _enough_memory(size: ByteSize) -> ByteSize:
+    if size < _LEAST_MEMORY:
+        raise ValueError(f"{size:,} bytes are too few; give at least {_LEAST_MEMORY // 10**6}MB")
+    return size
+
+
+Location = Annotated[str, BeforeValidator(_as_text), AfterValidator(_without_password)]
+Files = Annotated[
+    tuple[Location | InstanceOf[Frame], ...],
+    BeforeValidator(_as_inputs),
+    Field(min_length=1),
+    PlainSerializer(lambda inputs: list(map(str, inputs)), when_used="json"),
+]
+Folder = Annotated[
+    Location,
+    AfterValidator(lambda name: name if "://" in name else str(Path(name).expanduser().absolute())),
+    Field(validate_default=True),
+]
+Moment = Annotated[str, BeforeValidator(_as_text)]
+
+_LEAST_MEMORY = 600 * 10**6
+_TEST_OPTIONS = ("test", "test_from", "folds")
+
+
+class Join(Layout):
+    """A side file, with one row for each value of the column `key`, which it calls `file_key` if that differs."""
+
+    file: Files
+    key: str
+    file_key: str | None = None
 
 
 class Split(Settings):
-    """Random shares of the `train` files to hold out."""
+    """How rows of the `train` files are held out."""
 
-    valid: Probability | None = None
-    test: Probability | None = None
+    valid: Annotated[float, Field(ge=0)] | None = None
+    test: Annotated[float, Field(ge=0)] | None = None
     seed: NonNegativeInt = 0
+    user: str | None = None
+    time: str | None = None
+    time_format: str | None = None
+    valid_from: Moment | None = None
+    test_from: Moment | None = None
+    stratify: bool = False
+    folds: Annotated[int, Field(ge=2, le=1000)] | None = None
+    fold: NonNegativeInt = 0
+
+    @model_validator(mode="after")
+    def _options_agree(self) -> Self:
+        given = set(self.model_dump(exclude_defaults=True))
+        for option, needed in [
+            ("time_format", "time"),
+            ("valid_from", "time"),
+            ("test_from", "time"),
+            ("fold", "folds"),
+        ]:
+            if option in given and needed not in given:
+                raise ValueError(f"{option} needs {needed}")
+        rivals = [("stratify", "user"), ("stratify", "time"), ("folds", "time"), ("folds", "test")]
+        rivals += [(start, other) for start in ("valid_from", "test_from") for other in ("valid", "test", "user")]
+        for pair in filter(given.issuperset, rivals):
+            raise ValueError(f"give only one of {' and '.join(pair)}")
+        if self.folds and self.fold >= self.folds:
+            raise ValueError(f"fold counts from 0, so it must be below {self.folds}")
+        for amount in (self.valid or 0, self.test or 0):
+            if amount >= 1 and not (self.user and not self.folds and amount == int(amount)):
+                raise ValueError(f"{amount:g} is not a share below 1; a whole number of rows needs user, without folds")
+        return self
 
 
-def _as_names(value: Any) -> Any:
-    return [
-        str(name) if isinstance(name, Path) else name
-        for name in (value if isinstance(value, list | tuple) else [value])
-    ]
+class DataConfig(Meaning):
+    """The `data` section, laid over its preset."""
 
-
-Files = Annotated[tuple[str, ...], BeforeValidator(_as_names), Field(min_length=1)]
-
-
-class DataConfig(Settings):
-    """The `data` section. What it leaves out comes from the preset, then from the defaults of `Source`."""
-
-    preset: Literal["criteo", "avazu", "libfm"] | None = None
-    root: LocalPath = Path()
+    preset: str | None = None
+    root: Folder = "."
     train: Files
     valid: Files | None = None
     test: Files | None = None
-    split: Split = Split()
-    encoding: str | None = None
-    label: str | None = None
-    columns: tuple[str, ...] | None = None
+    joins: dict[str, Join | None] = Field(default_factory=dict)
     features: dict[str, Feature | None] = Field(default_factory=dict)
-    min_count: PositiveInt | None = None
+    split: Split = Split()
+    keep_negatives: Annotated[float, Field(gt=0, le=1)] = 1.0
     cache: LocalPath = Path("~/.cache/ctrdist")
+    memory_limit: Annotated[ByteSize, AfterValidator(_enough_memory)] = ByteSize(4 * 10**9)
 
-    @field_validator("encoding")
+    @model_validator(mode="before")
     @classmethod
-    def _known_encoding(cls, name: str | None) -> str | None:
-        try:
-            return name and codecs.lookup(name).name
-        except LookupError as error:
-            raise ValueError(error) from None
+    def _apply_preset(cls, values: Any) -> Any:
+        return with_preset(values) if isinstance(values, dict) else values
 
     @model_validator(mode="after")
     def _splits_agree(self) -> Self:
-        for name in ("valid", "test"):
-            if getattr(self, name) and getattr(self.split, name):
-                raise ValueError(f"give {name} files or split.{name}, not both")
-        if sum(self.held_out.values()) >= 1:
+        split = self.split
+        for name, option in [("valid", "valid"), ("valid", "valid_from"), *(("test", o) for o in _TEST_OPTIONS)]:
+            if getattr(self, name) and getattr(split, option):
+                raise ValueError(f"give {name} files or split.{option}, not both")
+        if sum(share for share in self.held_out.values() if share < 1) >= 1:
             raise ValueError("split.valid and split.test leave no rows to train on")
+        if not self.holds_rows_out and (split.user or split.time or split.stratify):
+            raise ValueError("split has no effect, since no rows of train are held out")
         return self
 
     @property
     def held_out(self) -> dict[str, float]:
-        """The share of the `train` files that each other split takes."""
-        defaults = {"valid": 0.0 if self.valid else 0.1, "test": 0.0 if self.valid or self.test else 0.1}
-        shares = defaults | self.split.model_dump(exclude={"seed"}, exclude_none=True)
-        return {name: share for name, share in shares.items() if share}
+        """What `valid` and `test` take of the `train` files: a share or, from 1, a number of each user's rows."""
+        split = self.split
+        if split.valid_from or split.test_from:
+            return {}
+        defaults = {"valid": 0.0 if self.valid else 0.1, "test": 0.0 if self.valid or self.test or split.folds else 0.1}
+        return {
+            name: n for name, n in (defaults | split.model_dump(include={*defaults}, exclude_none=True)).items() if n
+        }
+
+    @property
+    def holds_rows_out(self) -> bool:
+        return bool(self.held_out or self.split.folds or self.split.valid_from or self.split.test_from)

@@ -1,6 +1,5 @@
 """Reading a config and applying overrides to it."""
 
-import copy
 from collections.abc import Iterable, Mapping
 from os import PathLike
 from pathlib import Path
@@ -8,9 +7,9 @@ from typing import Any
 
 import yaml
 
-from ctrdist.config.base import validate
+from ctrdist.config.base import S, validate
 from ctrdist.config.job import Config
-from ctrdist.errors import ConfigError
+from ctrdist.errors import ConfigError, suggestion
 
 ConfigLike = Config | Mapping[str, Any] | str | PathLike[str]
 Overrides = Iterable[str] | Mapping[str, Any]
@@ -36,14 +35,28 @@ def load_config(config: ConfigLike, overrides: Overrides = ()) -> Config:
     if isinstance(config, Config):
         values = config.model_dump()
     elif isinstance(config, Mapping):
-        values = copy.deepcopy(dict(config))
+        values = dict(config)
     else:
         values = _read(Path(config))
+    return validate(Config, _overridden(values, overrides))
+
+
+def load_data_settings(kind: type[S], values: Mapping[str, Any], overrides: Overrides) -> S:
+    """Applies overrides, which start with `data.` as they do for a whole config, to some of that section's keys."""
+    sections = _overridden({"data": dict(values)}, overrides)
+    data, allowed = sections.pop("data"), [f"data.{key}" for key in kind.model_fields]
+    for key in [*sections, *(f"data.{key}" for key in (data if isinstance(data, dict) else ()))]:
+        if key not in allowed:
+            raise ConfigError(f"cannot set {key} here; {suggestion(key, allowed)}")
+    return validate(kind, data, "data")
+
+
+def _overridden(values: dict[str, Any], overrides: Overrides) -> dict[str, Any]:
     if isinstance(overrides, str):
         overrides = [overrides]
     for key, value in overrides.items() if isinstance(overrides, Mapping) else map(_parse_override, overrides):
         _assign(values, key, value)
-    return validate(Config, values)
+    return values
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -65,6 +78,8 @@ def _parse_override(text: str) -> tuple[str, Any]:
     key, equals, value = text.partition("=")
     if not equals:
         raise ConfigError(f"{text!r} is not an override: write key=value, as in train.epochs=3")
+    if len(value) in (1, 2) and not any(map(str.isalnum, value)) and value not in ("~", "[]", "{}"):
+        return key.strip(), value  # a separator, such as | or ::, which YAML would take for its own syntax
     try:
         return key.strip(), yaml.safe_load(value)
     except yaml.YAMLError:

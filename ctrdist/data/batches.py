@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from ctrdist.data.rows import Rows
-from ctrdist.data.store import RowSet
+from ctrdist.data.store import BLOCK_ROWS, RowSet
 from ctrdist.hashing import mix_each, salt
 
-WINDOW_BLOCKS = 1024
+_WINDOW_BYTES = 256 * 2**20
+_FEWEST_BLOCKS, _MOST_BLOCKS = 16, 1024
 
 
 def share(total: int, rank: int, workers: int) -> range:
@@ -35,20 +36,26 @@ class Batch:
 
 
 class Shuffler:
-    """Shuffles a row set in bounded memory: blocks are dealt at random into windows, and each window's rows permuted.
+    """Shuffles a row set in bounded memory: blocks are dealt into windows, and each window's rows permuted.
 
+    Each run of as many blocks as there are windows gives one to each, so every window spans a sorted file evenly.
     Batch t of an epoch is a function of seed, epoch and t alone.
     """
 
-    def __init__(self, rows: RowSet, batch_size: int, seed: int, window_blocks: int = WINDOW_BLOCKS) -> None:
+    def __init__(self, rows: RowSet, batch_size: int, seed: int, window_blocks: int | None = None) -> None:
+        window_blocks = window_blocks or int(
+            np.clip(_WINDOW_BYTES / BLOCK_ROWS / rows.bytes_per_row, _FEWEST_BLOCKS, _MOST_BLOCKS)
+        )
         self._set, self._batch_size, self._seed = rows, batch_size, seed
         self._window_count = -(-len(rows.block_sizes) // window_blocks)
         self._loaded: tuple[np.ndarray, Rows] | None = None
         self.steps_per_epoch = -(-len(rows) // batch_size)
 
     def epoch(self, epoch: int, rank: int = 0, workers: int = 1) -> Iterator[Batch]:
-        dealt = _permutation(len(self._set.block_sizes), "blocks", self._seed, epoch)
-        windows = [np.sort(blocks) for blocks in np.array_split(dealt, self._window_count)]
+        count, hands = len(self._set.block_sizes), self._window_count
+        draws = mix_each(np.arange(-(-count // hands) * hands), salt("blocks", self._seed, epoch)).reshape(-1, hands)
+        dealt = np.argsort(draws, axis=1) + hands * np.arange(len(draws))[:, None]
+        windows = [blocks[blocks < count] for blocks in dealt.T]
         edges = np.cumsum([0, *(self._set.block_sizes[blocks].sum() for blocks in windows)])
         current, order = -1, np.empty(0, np.int64)
         for start in range(0, len(self._set), self._batch_size):

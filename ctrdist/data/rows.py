@@ -1,4 +1,4 @@
-"""Encoded rows in memory: named columns, each an array or a ragged array."""
+"""Rows in memory: named columns, each an array or a ragged array."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -6,12 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-LABELS, IDS, NUMBERS = "labels", "ids", "numbers"
-
-
-def ragged_column(field: str) -> str:
-    """The column that holds a list field. The prefix keeps users' names apart from ours."""
-    return f"list:{field}"
+# The columns of encoded rows. Those of one feature or join have its name after a prefix, which keeps it from ours.
+LABELS, WEIGHTS, IDS, NUMBERS = "labels", "weights", "ids", "numbers"
+LIST, SCALES, VECTOR, JOINED = "list:", "scales:", "vector:", "joined:"
 
 
 @dataclass(frozen=True)
@@ -24,20 +21,41 @@ class Ragged:
     def __len__(self) -> int:
         return len(self.lengths)
 
+    @property
+    def nbytes(self) -> int:
+        return self.values.nbytes + self.lengths.nbytes
+
     @cached_property
     def starts(self) -> np.ndarray:
         return np.cumsum(self.lengths, dtype=np.int64) - self.lengths
 
     def pick(self, starts: np.ndarray, lengths: np.ndarray) -> "Ragged":
         """New lists, cut from `values`."""
-        shifts = starts - (np.cumsum(lengths, dtype=np.int64) - lengths)
-        return Ragged(self.values[np.repeat(shifts, lengths) + np.arange(lengths.sum())], lengths)
+        return Ragged(self.values[spans(starts, lengths)], lengths)
 
     def take(self, rows: np.ndarray, axis: int = 0) -> "Ragged":
         return self.pick(self.starts[rows], self.lengths[rows])
 
+    def __getitem__(self, rows: slice) -> "Ragged":
+        lengths = self.lengths[rows]
+        first = self.starts[rows.start] if len(lengths) else 0
+        return Ragged(self.values[first : first + lengths.sum()], lengths)
+
+
+def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The runs of `lengths` consecutive numbers from each of `starts`, end to end."""
+    return np.repeat(starts - (np.cumsum(lengths, dtype=np.int64) - lengths), lengths) + np.arange(lengths.sum())
+
 
 Column = np.ndarray | Ragged
+
+
+def flat(column: Column) -> np.ndarray:
+    return column.values if isinstance(column, Ragged) else column
+
+
+def shaped_like(column: Column, values: np.ndarray) -> Column:
+    return Ragged(values, column.lengths) if isinstance(column, Ragged) else values
 
 
 @dataclass(frozen=True)
@@ -49,6 +67,10 @@ class Rows:
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
 
+    @property
+    def nbytes(self) -> int:
+        return sum(column.nbytes for column in self.columns.values())
+
     def array(self, name: str) -> np.ndarray:
         column = self.columns[name]
         assert isinstance(column, np.ndarray)
@@ -59,23 +81,44 @@ class Rows:
         assert isinstance(column, Ragged)
         return column
 
+    def only(self, *names: str) -> "Rows":
+        """Those of the named columns that there are."""
+        return Rows({name: self.columns[name] for name in names if name in self.columns})
+
     def take(self, rows: np.ndarray) -> "Rows":
         return Rows({name: column.take(rows, axis=0) for name, column in self.columns.items()})
 
+    def where(self, keep: np.ndarray) -> "Rows":
+        return self if keep.all() else self.take(np.flatnonzero(keep))
+
     def between(self, start: int, stop: int) -> "Rows":
-        return self.take(np.arange(start, min(stop, len(self))))
+        """A view, not a copy."""
+        return Rows({name: column[start:stop] for name, column in self.columns.items()})
 
     @staticmethod
     def concat(pieces: Sequence["Rows"]) -> "Rows":
         if len(pieces) == 1:
             return pieces[0]
-        columns: dict[str, Column] = {}
-        for name, first in pieces[0].columns.items():
-            if isinstance(first, Ragged):
-                lists = [piece.ragged(name) for piece in pieces]
-                columns[name] = Ragged(
-                    np.concatenate([part.values for part in lists]), np.concatenate([part.lengths for part in lists])
-                )
+        arrays = [piece.to_arrays() for piece in pieces]
+        return Rows.from_arrays({name: np.concatenate([each[name] for each in arrays]) for name in arrays[0]})
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        arrays = {}
+        for name, column in self.columns.items():
+            if isinstance(column, Ragged):
+                arrays[f"values/{name}"], arrays[f"lengths/{name}"] = column.values, column.lengths
             else:
-                columns[name] = np.concatenate([piece.array(name) for piece in pieces])
+                arrays[f"array/{name}"] = column
+        return arrays
+
+    @staticmethod
+    def from_arrays(arrays: Mapping[str, np.ndarray]) -> "Rows":
+        """Takes what `to_arrays` gave, and passes over any other arrays."""
+        columns: dict[str, Column] = {}
+        for key, array in arrays.items():
+            role, _, name = key.partition("/")
+            if role == "array":
+                columns[name] = array
+            elif role == "values":
+                columns[name] = Ragged(array, arrays[f"lengths/{name}"])
         return Rows(columns)

@@ -14,7 +14,8 @@ import numpy as np
 import safetensors.numpy
 from pydantic import BaseModel
 
-from ctrdist.data.rows import Column, Ragged, Rows
+from ctrdist.data.arrays import pack_arrays
+from ctrdist.data.rows import Rows
 from ctrdist.errors import DataError
 
 BLOCK_ROWS = 1024
@@ -26,32 +27,11 @@ _open_handle = threading.Lock()
 class Part(BaseModel, frozen=True):
     file: str
     rows: int
+    bytes: int
 
 
 def _key(block: int) -> bytes:
     return block.to_bytes(8, "big")
-
-
-def _pack(rows: Rows) -> bytes:
-    arrays = {}
-    for name, column in rows.columns.items():
-        if isinstance(column, Ragged):
-            arrays[f"values/{name}"], arrays[f"lengths/{name}"] = column.values, column.lengths
-        else:
-            arrays[f"array/{name}"] = column
-    return safetensors.numpy.save(arrays)
-
-
-def _unpack(block: bytes) -> Rows:
-    arrays = safetensors.numpy.load(block)
-    columns: dict[str, Column] = {}
-    for key, array in arrays.items():
-        role, name = key.split("/", 1)
-        if role == "array":
-            columns[name] = array
-        elif role == "values":
-            columns[name] = Ragged(array, arrays[f"lengths/{name}"])
-    return Rows(columns)
 
 
 class PartWriter:
@@ -59,9 +39,10 @@ class PartWriter:
 
     def __init__(self, path: Path) -> None:
         self._path = path
+        path.unlink(missing_ok=True)  # what an interrupted writer left
         self._environment = lmdb.open(str(path), subdir=False, lock=False, sync=False, mode=0o644)
         self._pending: list[Rows] = []
-        self._written = 0
+        self._written = self._bytes = 0
 
     def append(self, rows: Rows) -> None:
         joined = Rows.concat([*self._pending, rows])
@@ -73,13 +54,13 @@ class PartWriter:
         self._write(self._pending)
         self._environment.sync(True)
         self.close()
-        return Part(file=self._path.name, rows=self._written)
+        return Part(file=self._path.name, rows=self._written, bytes=self._bytes)
 
     def close(self) -> None:
         self._environment.close()
 
     def _write(self, blocks: list[Rows]) -> None:
-        packed = [_pack(block) for block in blocks]
+        packed = [pack_arrays(block.to_arrays()) for block in blocks]
         needed = 2 * (self._path.stat().st_size + sum(map(len, packed))) + 2**22
         if needed > self._environment.info()["map_size"]:
             self._environment.set_mapsize(2 * needed)
@@ -90,6 +71,7 @@ class PartWriter:
         except lmdb.Error as error:
             raise DataError(f"cannot write the cache ({error}); free some space or set data.cache") from None
         self._written += sum(map(len, blocks))
+        self._bytes += sum(block.nbytes for block in blocks)
 
 
 class RowSet:
@@ -101,6 +83,7 @@ class RowSet:
         self.block_sizes = np.concatenate([np.empty(0, np.int64), *sizes])
         self._first_blocks = np.cumsum([0, *map(len, sizes)])
         self._rows = sum(part.rows for part in parts)
+        self.bytes_per_row = sum(part.bytes for part in parts) / max(self._rows, 1)
 
     def __len__(self) -> int:
         return self._rows
@@ -117,7 +100,8 @@ class RowSet:
                     lmdb.open(str(path), subdir=False, readonly=True, lock=False) as environment,
                     environment.begin() as transaction,
                 ):
-                    pieces.extend(_unpack(transaction.get(_key(int(block))) or b"") for _, block in members)
+                    packed = (transaction.get(_key(int(block))) or b"" for _, block in members)
+                    pieces.extend(Rows.from_arrays(safetensors.numpy.load(block)) for block in packed)
             except (lmdb.Error, safetensors.SafetensorError) as error:
                 raise DataError(f"the cache is damaged ({error}); delete {path.parent} and run again") from None
         return Rows.concat(pieces)

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from ctrdist.data.delimited import compression_of
-from ctrdist.data.presets import CRITEO_COUNTS, CRITEO_IDS
+from ctrdist.config.presets import CRITEO_COUNTS, CRITEO_IDS
+from ctrdist.data.reading.files import compression_of
 from ctrdist.files import replacing
 from ctrdist.hashing import mix_each, salt, uniform
 from ctrdist.progress import Meter, Progress, silent
@@ -56,7 +56,7 @@ def write_criteo_log(
     cardinalities = [min(size, max_ids or size) for size in KAGGLE_CARDINALITIES]
     random, meter = np.random.default_rng(seed), Meter("Generating", progress)
     options = pyarrow.csv.WriteOptions(include_header=False, delimiter="\t", quoting_style="none")
-    with replacing(path) as scratch, pa.output_stream(str(scratch), compression_of(path)) as stream:
+    with replacing(path) as scratch, pa.output_stream(str(scratch), compression_of(path.name)) as stream:
         for start in range(0, rows, _CHUNK_ROWS):
             table = _chunk(min(_CHUNK_ROWS, rows - start), cardinalities, random)
             pyarrow.csv.write_csv(table, stream, options)

@@ -8,12 +8,21 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ctrdist.data.rows import IDS, NUMBERS, Rows, ragged_column
-from ctrdist.embeddings.kernels import distinct, gather
+from ctrdist.data.rows import IDS, LIST, NUMBERS, SCALES, VECTOR, Rows
+from ctrdist.embeddings.kernels import distinct_in_two, gather
 from ctrdist.embeddings.layout import RowLayout
 from ctrdist.errors import DataError
 from ctrdist.layers import Embedded, Sequence
 from ctrdist.schema import Field, Fields
+
+
+@dataclass(frozen=True)
+class Bags:
+    """A list field's slots end to end, with its lengths. A vector has the same slots in every row, so no lengths."""
+
+    slots: Tensor
+    lengths: Tensor | None
+    scales: Tensor | None
 
 
 @dataclass(frozen=True)
@@ -26,8 +35,8 @@ class Lookup:
     slots: Tensor
     """(batch, fields with one id), as positions in `dense` followed by `sparse`."""
     scales: Tensor | None
-    lists: dict[str, tuple[Tensor, Tensor]]
-    """Each list field's slots, end to end, and its lengths."""
+    others: dict[str, Bags]
+    """The fields that are lists or vectors."""
 
 
 class RowSource(Protocol):
@@ -44,18 +53,20 @@ class RowSource(Protocol):
 class Embedder:
     def __init__(self, fields: Fields, source: RowSource) -> None:
         self._fields, self._source, self._groups = fields, source, fields.groups
-        self._single = [field for field in fields if not field.ragged]
-        self._ragged = [field for field in (*fields, *fields.sequences) if field.ragged]
+        self._single = [field for field in fields if field.single]
+        self._others = [field for field in (*fields, *fields.sequences) if not field.single]
         self._numeric = [position for position, field in enumerate(self._single) if field.kind == "number"]
 
     def plan(self, rows: Rows) -> Lookup:
         """The part of a lookup that can run ahead of the step, on another thread."""
-        lists = [rows.ragged(ragged_column(field.name)) for field in self._ragged]
         pieces = [self._table_rows(rows.array(IDS), self._single)]
-        pieces += [
-            self._table_rows(ids.values[:, None], [field]) for field, ids in zip(self._ragged, lists, strict=True)
-        ]
-        found, slots, dense = distinct(np.concatenate(pieces) if lists else pieces[0], self._source.dense_rows)
+        for field in self._others:
+            table = self._source.layout.tables[field.table]
+            codes = rows.ragged(LIST + field.name).values if field.ragged else np.arange(len(table), dtype=np.int32)
+            pieces.append(self._table_rows(codes[:, None], [field]))
+        found, slots, dense = distinct_in_two(
+            np.concatenate(pieces) if self._others else pieces[0], self._source.dense_rows
+        )
         single, *listed = self._to_device(slots).split([len(piece) for piece in pieces])
         scales = None
         if self._numeric:
@@ -66,11 +77,16 @@ class Embedder:
             sparse=self._to_device(found[dense:] - self._source.dense_rows),
             slots=single.view(len(rows), len(self._single)),
             scales=None if scales is None else self._to_device(scales),
-            lists={
-                field.name: (field_slots, self._to_device(ids.lengths.astype(np.int64)))
-                for field, field_slots, ids in zip(self._ragged, listed, lists, strict=True)
+            others={
+                field.name: self._bags(field, each, rows) for field, each in zip(self._others, listed, strict=True)
             },
         )
+
+    def _bags(self, field: Field, slots: Tensor, rows: Rows) -> Bags:
+        if not field.ragged:
+            return Bags(slots, None, self._to_device(rows.array(VECTOR + field.name)))
+        scales = self._to_device(rows.ragged(SCALES + field.name).values) if field.weighted else None
+        return Bags(slots, self._to_device(rows.ragged(LIST + field.name).lengths.astype(np.int64)), scales)
 
     def __call__(self, lookup: Lookup) -> Embedded:
         table, shape = self._source.fetch(lookup), self._source.layout.shape
@@ -78,11 +94,11 @@ class Embedder:
         vectors, weights = (part.unflatten(0, lookup.slots.shape) for part in gather(table, lookup.slots.view(-1), cut))
         if lookup.scales is not None:
             vectors, weights = vectors * lookup.scales.unsqueeze(2), weights * lookup.scales.unsqueeze(2)
-        if means := [_mean(table, *lookup.lists[field.name]) for field in self._fields if field.ragged]:
-            pooled = torch.stack(means, 1)
+        if others := [_pooled(table, lookup.others[field.name]) for field in self._fields if not field.single]:
+            pooled = torch.stack(others, 1)
             vectors, weights = torch.cat([vectors, pooled[..., :cut]], 1), torch.cat([weights, pooled[..., cut:]], 1)
         sequences = {
-            field.name: _padded(table, *lookup.lists[field.name], field.max_length, cut)
+            field.name: _padded(table, lookup.others[field.name], field.max_length, cut)
             for field in self._fields.sequences
         }
         return Embedded(vectors.unflatten(2, (shape.vectors, shape.dim)), weights, sequences, self._groups)
@@ -103,10 +119,15 @@ class Embedder:
         return torch.from_numpy(array).to(self._source.device)
 
 
-def _mean(table: Tensor, slots: Tensor, lengths: Tensor) -> Tensor:
-    return functional.embedding_bag(slots, table, lengths.cumsum(0) - lengths, mode="mean")
+def _pooled(table: Tensor, bags: Bags) -> Tensor:
+    if bags.lengths is None:
+        assert bags.scales is not None
+        return bags.scales @ table.index_select(0, bags.slots)
+    starts, mode = bags.lengths.cumsum(0) - bags.lengths, "mean" if bags.scales is None else "sum"
+    return functional.embedding_bag(bags.slots, table, starts, mode=mode, per_sample_weights=bags.scales)
 
 
-def _padded(table: Tensor, slots: Tensor, lengths: Tensor, max_length: int, cut: int) -> Sequence:
-    mask = torch.arange(max_length, device=lengths.device) < lengths.unsqueeze(1)
-    return Sequence(table.new_zeros(*mask.shape, cut).index_put((mask,), gather(table, slots, cut)[0]), mask)
+def _padded(table: Tensor, bags: Bags, max_length: int, cut: int) -> Sequence:
+    assert bags.lengths is not None
+    mask = torch.arange(max_length, device=table.device) < bags.lengths.unsqueeze(1)
+    return Sequence(table.new_zeros(*mask.shape, cut).index_put((mask,), gather(table, bags.slots, cut)[0]), mask)

@@ -7,25 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ctrdist.hashing import distinct
+
 
 @numba.njit(nogil=True, cache=True)
-def distinct(rows: np.ndarray, boundary: int) -> tuple[np.ndarray, np.ndarray, int]:
+def distinct_in_two(rows: np.ndarray, boundary: int) -> tuple[np.ndarray, np.ndarray, int]:
     """The distinct rows, those below `boundary` first; each input's position among them; and how many are below."""
-    bits = 1
-    while 2**bits < 1.5 * len(rows):
-        bits += 1
-    seen = np.full(2**bits, -1, np.int32)
-    found, slots = np.empty(len(rows), np.int64), np.empty(len(rows), np.int64)
-    count = below = 0
-    for i in range(len(rows)):
-        cell = np.int64((np.uint64(rows[i]) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(64 - bits))
-        while seen[cell] >= 0 and found[seen[cell]] != rows[i]:
-            cell = (cell + 1) & (len(seen) - 1)
-        if seen[cell] < 0:
-            seen[cell], found[count] = count, rows[i]
-            count += 1
-            below += rows[i] < boundary
-        slots[i] = seen[cell]
+    found, slots = distinct(rows)
+    count, below = len(found), int(np.count_nonzero(found < boundary))
     ordered, moved = np.empty(count, np.int64), np.empty(count, np.int64)
     low, high = 0, below
     for i in range(count):

@@ -17,7 +17,7 @@ class Sequence:
 
 @dataclass(frozen=True)
 class Embedded:
-    """A batch after lookup, in float32. Lists are mean-pooled, so each field has the vectors of one id."""
+    """A batch after lookup, in float32. Lists are pooled and vectors projected, to the shape of one id."""
 
     vector_sets: Tensor
     """(batch, fields, vectors per id, dim)"""

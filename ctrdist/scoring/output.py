@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
-from ctrdist.data.chunk import Chunk
+from ctrdist.data.reading.chunk import Chunk
 from ctrdist.errors import ConfigError, DataError
 from ctrdist.files import replacing
 

@@ -4,9 +4,9 @@ import numpy as np
 import torch
 
 from ctrdist.data.batches import in_order
-from ctrdist.data.prefetch import prefetch
-from ctrdist.data.rows import LABELS, Rows
+from ctrdist.data.rows import LABELS, WEIGHTS, Rows
 from ctrdist.data.store import BLOCK_ROWS, RowSet
+from ctrdist.data.threads import prefetch
 from ctrdist.embeddings.embedder import Embedder, Lookup, RowSource
 from ctrdist.errors import RunError
 from ctrdist.models import Network
@@ -30,13 +30,13 @@ class Scorer:
 
     def evaluate(self, rows: RowSet, workers: Workers, meter: Meter) -> Metrics:
         """Exact metrics over all rows. Each worker scores a share, and all get the result."""
-        outputs, labels = [], []
+        outputs, truths = [], []
         batches = in_order(rows, _BLOCKS_PER_BATCH, workers.rank, workers.size)
         for batch, lookup in prefetch((batch, self._embedder.plan(batch.rows)) for batch in batches):
             outputs.append(self._forward(lookup)[: len(batch.span)])
-            labels.append(batch.rows.array(LABELS)[: len(batch.span)])
+            truths.append(batch.rows.only(LABELS, WEIGHTS).between(0, len(batch.span)))
             meter.add(batch.size, (meter.rows + batch.size) / len(rows))
-        metrics = global_metrics(self.task, np.concatenate(outputs), np.concatenate(labels), workers)
+        metrics = global_metrics(self.task, np.concatenate(outputs), Rows.concat(truths), workers)
         meter.finish()
         return metrics
 
@@ -46,12 +46,20 @@ class Scorer:
         return self._network(self._embedder(lookup)).cpu().numpy()
 
 
-def global_metrics(task: Task, outputs: np.ndarray, labels: np.ndarray, workers: Workers) -> Metrics:
+def measure(task: Task, outputs: np.ndarray, truth: Rows) -> Metrics:
+    """Every row counts once. If they have weights, the same metrics under those are added as `weighted`."""
+    metrics = task.metrics(outputs, truth.array(LABELS))
+    if WEIGHTS in truth.columns and truth.array(WEIGHTS).any():
+        metrics["weighted"] = task.metrics(outputs, truth.array(LABELS), truth.array(WEIGHTS))
+    return metrics
+
+
+def global_metrics(task: Task, outputs: np.ndarray, truth: Rows, workers: Workers) -> Metrics:
     """Metrics of all workers' rows together. An average of each worker's AUC would be a different number."""
     metrics = None
-    if shares := workers.gather((outputs, labels)):
-        outputs, labels = map(np.concatenate, zip(*shares, strict=True))
-        metrics = task.metrics(outputs, labels) if np.isfinite(outputs).all() else None
+    if shares := workers.gather((outputs, truth)):
+        outputs, truth = np.concatenate([share[0] for share in shares]), Rows.concat([share[1] for share in shares])
+        metrics = measure(task, outputs, truth) if np.isfinite(outputs).all() else None
     if (metrics := workers.from_leader(metrics)) is None:
         raise RunError(DIVERGED)
     return metrics

@@ -16,12 +16,12 @@ class Task(Protocol):
     def initial_bias(self, mean_label: float) -> float:
         """The output that is best before anything is learnt."""
 
-    def loss_sum(self, outputs: Tensor, labels: Tensor) -> Tensor: ...
+    def loss_sum(self, outputs: Tensor, labels: Tensor, weights: Tensor | None) -> Tensor: ...
 
     def scores(self, outputs: np.ndarray) -> np.ndarray:
         """What `predict` returns, one float32 a row."""
 
-    def metrics(self, outputs: np.ndarray, labels: np.ndarray) -> Metrics: ...
+    def metrics(self, outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray | None = None) -> Metrics: ...
 
     def merit(self, metrics: Metrics, monitor: str) -> float:
         """The figure to maximise."""

@@ -1,5 +1,6 @@
 """One training step, the same on any number of workers."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -11,14 +12,14 @@ from torch import Tensor
 
 from ctrdist.config import Config
 from ctrdist.data.batches import Batch
-from ctrdist.data.rows import LABELS
+from ctrdist.data.preparation import Store
+from ctrdist.data.rows import LABELS, WEIGHTS
 from ctrdist.embeddings.embedder import Embedder, Lookup
 from ctrdist.embeddings.layout import RowLayout
 from ctrdist.embeddings.tables import Tables
 from ctrdist.hashing import mix_each, salt
 from ctrdist.layers import BatchState, Embedded
 from ctrdist.models import Network, choose_tower
-from ctrdist.schema import Schema
 from ctrdist.tasks import TASKS
 from ctrdist.training.averaging import WeightAverage
 from ctrdist.training.hardware import require_memory
@@ -30,16 +31,19 @@ class StepInput:
     batch: Batch
     lookup: Lookup
     labels: Tensor
+    weights: Tensor | None
     row_keys: Tensor
 
 
 class Learner:
     """A network, its tables and their optimisers. `config` must have no `auto` left."""
 
-    def __init__(
-        self, config: Config, schema: Schema, mean_label: float, steps_per_epoch: int, workers: Workers
-    ) -> None:
+    def __init__(self, config: Config, store: Store, steps_per_epoch: int, workers: Workers) -> None:
         assert config.tables.l2 is not None
+        schema, train = store.schema, store.manifest.sets["train"]
+        self._mean_weight = train.weight / train.rows
+        # Dropping negatives raises the odds by a known factor. The loss adds it, so the network learns the true odds.
+        self._sampling_shift = -math.log(config.data.keep_negatives)
         self._config, self._workers = config.train, workers
         self._decay_per_step = config.tables.decay / steps_per_epoch
         tower, options = choose_tower(config.model)
@@ -47,7 +51,8 @@ class Learner:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(config.train.seed)
             self.network = Network(tower, options, schema, self.task.outputs).to(workers.device)
-        torch.nn.init.constant_(self.network.bias, self.task.initial_bias(mean_label))
+        bias = self.task.initial_bias(train.positive_weight / train.weight) - self._sampling_shift
+        torch.nn.init.constant_(self.network.bias, bias)
         self._state = BatchState(shared=workers.size > 1)
         self._state.attach(self.network)
         layout = RowLayout(schema, self.network.row_shape)
@@ -67,7 +72,7 @@ class Learner:
         self._optimizer = {"adam": torch.optim.Adam, "sgd": torch.optim.SGD}[config.train.optimizer](groups, fused=True)
         averaged = [*self.network.state_dict().values(), self.tables.dense]
         self.average = WeightAverage(averaged, config.train.average_steps)
-        self._full_batch_loss: Callable[[Embedded, Tensor], Tensor] = self._loss_sum
+        self._full_batch_loss: Callable[[Embedded, Tensor, Tensor | None], Tensor] = self._loss_sum
         if config.train.compile:
             self._full_batch_loss = torch.compile(self._loss_sum, dynamic=False)
 
@@ -76,7 +81,10 @@ class Learner:
         positions = batch.span.start + np.arange(len(batch.rows))
         keys = (mix_each(positions, salt("dropout", self._config.seed, step)) >> np.uint64(32)).view(np.int64)
         labels, row_keys = (torch.from_numpy(a).to(self._workers.device) for a in (batch.rows.array(LABELS), keys))
-        return StepInput(batch, self._embedder.plan(batch.rows), labels, row_keys)
+        weights = None
+        if WEIGHTS in batch.rows.columns:  # scaled to a mean of 1, so that rates and penalties keep their meaning
+            weights = torch.from_numpy(batch.rows.array(WEIGHTS) / self._mean_weight).to(self._workers.device)
+        return StepInput(batch, self._embedder.plan(batch.rows), labels, weights, row_keys)
 
     def step(self, given: StepInput, rate_factor: float) -> Tensor:
         """Updates every weight by the global batch's mean loss, and returns this worker's part of the summed loss."""
@@ -88,7 +96,7 @@ class Learner:
         self.tables.begin_step(rate_factor)
         # Compiling again for an epoch's short last batch would cost more than it saves.
         loss_sum = self._full_batch_loss if batch.size == self._config.batch_size else self._loss_sum
-        loss = loss_sum(self._embedder(given.lookup), given.labels) * (0.0 if state.filler else 1.0)
+        loss = loss_sum(self._embedder(given.lookup), given.labels, given.weights) * (0.0 if state.filler else 1.0)
 
         self._gradients.zero_()
         (loss / batch.size).backward()
@@ -103,7 +111,7 @@ class Learner:
         self.average.update()
         return loss.detach()
 
-    def _loss_sum(self, embedded: Embedded, labels: Tensor) -> Tensor:
+    def _loss_sum(self, embedded: Embedded, labels: Tensor, weights: Tensor | None) -> Tensor:
         with torch.autocast(self._workers.device.type, torch.bfloat16, enabled=self._config.precision == "bfloat16"):
             outputs = self.network(embedded)
-        return self.task.loss_sum(outputs, labels)
+        return self.task.loss_sum(outputs + self._sampling_shift, labels, weights)

@@ -11,8 +11,8 @@ from ctrdist.artifacts.model import ModelWriter, load_model
 from ctrdist.artifacts.run import RunFolder
 from ctrdist.config import Config
 from ctrdist.data.batches import Shuffler
-from ctrdist.data.prefetch import prefetch
 from ctrdist.data.preparation import Store
+from ctrdist.data.threads import prefetch
 from ctrdist.errors import RunError
 from ctrdist.progress import Meter, Note, Progress, silent
 from ctrdist.scoring.scorer import DIVERGED, Scorer
@@ -34,10 +34,9 @@ class _Training:
         self._started = time.perf_counter()
         self._config, self._store, self._workers, self._progress = config, store, workers, progress
         self._folder = RunFolder(config.output)
-        train = store.manifest.sets["train"]
         self._shuffler = Shuffler(store.rows("train"), config.train.batch_size, config.train.seed)
         self._steps_per_epoch = self._shuffler.steps_per_epoch
-        self._learner = Learner(config, store.schema, train.positives / train.rows, self._steps_per_epoch, workers)
+        self._learner = Learner(config, store, self._steps_per_epoch, workers)
         self._scorer = Scorer(self._learner.network, self._learner.tables)
         self._writer = ModelWriter(self._folder.model, config.model, store.schema, store.folder, workers)
         self._plateau = Plateau(config.train)
@@ -61,6 +60,7 @@ class _Training:
         if len(test := self._store.rows("test")):
             saved = Scorer(*load_model(self._folder.model, self._workers.device, verify=False))
             metrics["test"] = saved.evaluate(test, self._workers, Meter("Testing", self._progress))
+        metrics["data"] = self._store.manifest.rows.model_dump()
         metrics["train"] = {
             "rows_per_second": self._rows / self._step_seconds,
             "seconds": time.perf_counter() - self._started,
@@ -122,6 +122,7 @@ class _Training:
         line = f"epoch {point['epoch']:5.2f}  train loss {loss:.4f}"
         if len(valid := self._store.rows("valid")):
             point["valid"] = metrics = self._scorer.evaluate(valid, self._workers, Meter("Validating", self._progress))
+            metrics = metrics.get("weighted", metrics)
             line += "".join(
                 f"  valid {key} {metrics[key]:.4f}" for key in ("auc", "logloss") if metrics[key] is not None
             )

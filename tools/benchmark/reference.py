@@ -27,8 +27,8 @@ import yaml
 
 import ctrdist
 from ctrdist.config import load_config
+from ctrdist.config.presets import CRITEO_IDS
 from ctrdist.data.preparation import prepare
-from ctrdist.data.presets import CRITEO_IDS
 from ctrdist.data.rows import IDS, LABELS
 from ctrdist.data.synthetic import KAGGLE_CARDINALITIES, write_criteo_log
 from ctrdist.training.hardware import has_compiler, has_fast_bfloat16, tuned_process

@@ -5,8 +5,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ctrdist.data.chunk import BadValue
+from ctrdist.data.values.base import characters, refuse, wrong_type
 from ctrdist.hashing import mix
+
+MISSING_KEY = np.uint64(0xE220A8397B1DCDAF)
+"""The key of an empty id."""
 
 _TRUE, _FALSE = (int.from_bytes(word, "little") for word in (b"true", b"false"))
 _SPACE, _MINUS, _POINT, _ZERO, _NINE = b" -.09"
@@ -56,36 +59,39 @@ def _hash_tokens(text: np.ndarray, offsets: np.ndarray) -> np.ndarray:
 
 def as_text(values: pa.Array) -> pa.Array:
     """Spells a column of any scalar type as a CSV file would."""
+    if values.type == pa.string():
+        return values
     if pa.types.is_dictionary(values.type):
         values = values.dictionary_decode()
     if pa.types.is_floating(values.type):
         numbers = values.to_numpy(zero_copy_only=False)
         whole = np.isfinite(numbers) & (numbers == np.floor(numbers))
-        if len(rounded := np.flatnonzero(whole & (np.spacing(np.abs(np.where(whole, numbers, 0))) > 1))):
-            raise BadValue(
-                int(rounded[0]),
-                f"the id {numbers[rounded[0]]} is a float too large to be exact; store the column as integers or text",
-            )
+        refuse(
+            whole & (np.spacing(np.abs(np.where(whole, numbers, 0))) > 1),
+            lambda row: f"the id {numbers[row]} is a float too large to be exact; store the column as integers or text",
+            skippable=False,
+        )
         integers = pa.array(np.where(whole, numbers, 0).astype(np.int64)).cast(pa.string())
         return pc.if_else(whole, integers, pa.array(numbers, from_pandas=True).cast(pa.string()))
     try:
         return values.cast(pa.string())
     except pa.ArrowException:
-        raise BadValue(0, f"values of type {values.type} cannot be read as this feature's type") from None
+        raise wrong_type(values) from None
 
 
 def token_keys(values: pa.Array) -> np.ndarray:
     """The key of each id. Missing and empty values share one key, which is an id like any other."""
     text = as_text(values)
-    if text.null_count:
-        text = text.fill_null("")
-    if _read_only(text.buffers()[2] or b"", np.uint8).max(initial=0) > 127:
+    if not len(text):
+        return np.empty(0, np.uint64)
+    if characters(text).max(initial=0) > 127:
         text = pc.utf8_normalize(text, "NFD")  # systems differ in how they store an accent
-    _, offsets, characters = text.buffers()
-    return _hash_tokens(
-        _read_only(characters or b"", np.uint8),
-        _read_only(offsets, np.int32)[text.offset : text.offset + len(text) + 1],
-    )
+    _, offsets, content = text.buffers()
+    edges = _read_only(offsets, np.int32)[text.offset : text.offset + len(text) + 1]
+    keys = _hash_tokens(_read_only(content or b"", np.uint8), edges)
+    if text.null_count:
+        keys[text.is_null().to_numpy(zero_copy_only=False)] = MISSING_KEY
+    return keys
 
 
 def _read_only(buffer: pa.Buffer, dtype: type) -> np.ndarray:

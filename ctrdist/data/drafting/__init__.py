@@ -1,0 +1,1 @@
+"""Drafting a config from a file alone."""

@@ -1,0 +1,1 @@
+"""From chunks of raw columns, through keys, to table codes."""

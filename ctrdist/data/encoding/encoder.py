@@ -1,0 +1,179 @@
+"""The one encoder, from keyed rows to table codes, for training, evaluation and prediction."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel
+
+from ctrdist.config import Feature, Source
+from ctrdist.data.arrays import map_arrays, save_arrays
+from ctrdist.data.encoding.histories import Events
+from ctrdist.data.encoding.keyed import KEYS, NUMBER, TIME, USER, Keyed
+from ctrdist.data.encoding.scaler import Scaler
+from ctrdist.data.encoding.sides import SideTable
+from ctrdist.data.encoding.vocabulary import UNKNOWN, Vocabulary
+from ctrdist.data.rows import (
+    IDS,
+    JOINED,
+    LABELS,
+    LIST,
+    NUMBERS,
+    SCALES,
+    VECTOR,
+    WEIGHTS,
+    Column,
+    Ragged,
+    Rows,
+    flat,
+    shaped_like,
+)
+from ctrdist.data.values.lists import is_weighted
+from ctrdist.files import write_json
+from ctrdist.schema import Field, FieldKind, Schema
+
+ENCODER_FILES = SPEC_FILE, ARRAYS_FILE = "encoder.json", "encoder.safetensors"
+
+_KINDS: dict[str, FieldKind] = {
+    "numeric": "number",
+    "list": "list",
+    "sequence": "sequence",
+    "history": "sequence",
+    "vector": "vector",
+}
+
+Arrays = Mapping[str, np.ndarray]
+
+
+class UnknownTally(BaseModel):
+    """For each feature, how many ids had no row of their own; and for each side file, how many keys were not in it."""
+
+    counts: dict[str, tuple[int, int]] = {}
+
+    def add(self, other: "UnknownTally") -> None:
+        for name, (unknown, total) in other.counts.items():
+            before = self.counts.get(name, (0, 0))
+            self.counts[name] = before[0] + unknown, before[1] + total
+
+    @property
+    def shares(self) -> dict[str, float]:
+        return {name: unknown / max(total, 1) for name, (unknown, total) in self.counts.items()}
+
+
+class _Spec(BaseModel):
+    source: Source
+    scalers: dict[str, Scaler]
+
+
+class Encoder:
+    """All that was fitted. Any of its arrays may be memory-mapped."""
+
+    def __init__(
+        self,
+        source: Source,
+        scalers: dict[str, Scaler],
+        keys: Arrays,
+        edges: Arrays,
+        sides: Mapping[str, SideTable],
+    ) -> None:
+        self.source, self.sides, self._scalers, self._edges = source, sides, scalers, edges
+        self._vocabularies = {name: Vocabulary(ascending) for name, ascending in keys.items()}
+        self.events: dict[str, Events] = {}
+
+    @cached_property
+    def schema(self) -> Schema:
+        fields, tables = [], {}
+        for name, feature in self.source.features.items():
+            kind, table = _KINDS.get(feature.type, "id"), self.source.table_of(name)
+            length = feature.kept_length if kind in ("list", "sequence") else 1
+            weighted = is_weighted(feature)
+            fields.append(
+                Field(name=name, kind=kind, table=table, group=feature.group, max_length=length, weighted=weighted)
+            )
+            if name == table:
+                tables[name] = self._table_rows(name, feature)
+        return Schema(fields=tuple(fields), tables=tables)
+
+    def _table_rows(self, name: str, feature: Feature) -> int:
+        """Row 0 stands for a missing number or vector. Each of their numbers scales a row of its own."""
+        if feature.type in ("numeric", "vector"):
+            return 1 + (feature.size or 1)
+        if feature.type == "quantile_buckets":
+            return 2 + len(self._edges[name])
+        return feature.hash_buckets or len(self._vocabularies[name])
+
+    def codes(self, keyed: Keyed, feature: str) -> Column:
+        """The table rows of a feature's keys."""
+        table, keys = self.source.table_of(feature), keyed.distinct[KEYS + feature]
+        if buckets := self.source.features[table].hash_buckets:
+            codes = (keys % np.uint64(buckets)).astype(np.int32)
+        else:
+            codes = self._vocabularies[table].codes(keys)
+        slots = keyed.rows.columns[KEYS + feature]
+        return shaped_like(slots, codes.take(flat(slots)))
+
+    def encode(self, keyed: Keyed) -> Rows:
+        rows = keyed.rows
+        carried = [LABELS, WEIGHTS, *(JOINED + name for name in self.sides)]
+        columns, ids, numbers = dict(rows.only(*carried).columns), [], []
+        for name, feature in self.source.features.items():
+            if feature.type == "numeric":
+                values = self._scalers[name].scale(rows.array(NUMBER + name))
+                ids.append(~np.isnan(values))
+                numbers.append(np.nan_to_num(values, nan=1.0))
+            elif feature.type == "quantile_buckets":
+                values = rows.array(NUMBER + name)
+                ids.append(np.where(np.isnan(values), 0, 1 + np.searchsorted(self._edges[name], values)))
+            elif feature.type == "vector":
+                values = self._scalers[name].scale(rows.array(VECTOR + name))
+                columns[VECTOR + name] = np.hstack([np.isnan(values[:, :1]), np.nan_to_num(values)], dtype=np.float32)
+            elif feature.type == "history":
+                users, times = rows.array(USER + name), rows.array(TIME + name)
+                columns[LIST + name] = self.events[name].before(users, times, feature.kept_length)
+            elif isinstance(codes := self.codes(keyed, name), Ragged):
+                columns |= {LIST + name: codes, **rows.only(SCALES + name).columns}
+            else:
+                ids.append(codes)
+        columns[IDS] = np.array(ids, np.int32).reshape(len(ids), len(rows)).T.copy()
+        if numbers:
+            columns[NUMBERS] = np.array(numbers, np.float32).T.copy()
+        return Rows(columns)
+
+    def unknown(self, rows: Rows) -> UnknownTally:
+        zeros = (rows.array(IDS) == UNKNOWN).sum(0, dtype=np.int32).tolist()
+        counts = {field.name: (count, len(rows)) for field, count in zip(self.schema.single, zeros, strict=True)}
+        for field in self.schema.fields:
+            if field.ragged:
+                codes = rows.ragged(LIST + field.name).values
+                counts[field.name] = len(codes) - int(np.count_nonzero(codes)), len(codes)
+        counts = {
+            name: counts[name] for name in self.source.features if self.source.table_of(name) in self._vocabularies
+        }
+        for name in self.sides:
+            counts[f"joins.{name}"] = len(rows) - int(rows.array(JOINED + name).sum()), len(rows)
+        return UnknownTally(counts=counts)
+
+    def save(self, folder: Path) -> None:
+        spec = _Spec(source=self.source, scalers=self._scalers)
+        write_json(folder / SPEC_FILE, spec.model_dump(mode="json", exclude_none=True))
+        arrays = {f"keys/{name}": vocabulary.keys for name, vocabulary in self._vocabularies.items()}
+        arrays |= {f"edges/{name}": edges for name, edges in self._edges.items()}
+        for number, name in enumerate(self.source.joined):
+            arrays |= {f"side/{number}/{key}": array for key, array in self.sides[name].arrays.items()}
+        for name, events in self.events.items():
+            arrays |= {f"event_{part}/{name}": array for part, array in vars(events).items()}
+        save_arrays(folder / ARRAYS_FILE, arrays)
+
+    @classmethod
+    def load(cls, folder: Path) -> "Encoder":
+        spec, arrays = _Spec.model_validate_json((folder / SPEC_FILE).read_bytes()), map_arrays(folder / ARRAYS_FILE)
+
+        def under(prefix: str) -> Arrays:
+            return {key.removeprefix(prefix): array for key, array in arrays.items() if key.startswith(prefix)}
+
+        sides = {name: SideTable(under(f"side/{number}/")) for number, name in enumerate(spec.source.joined)}
+        encoder = cls(spec.source, spec.scalers, under("keys/"), under("edges/"), sides)
+        for name in spec.source.histories:
+            encoder.events[name] = Events(*(arrays[f"event_{part}/{name}"] for part in ("users", "times", "codes")))
+        return encoder

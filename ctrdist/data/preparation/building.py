@@ -1,0 +1,98 @@
+"""The stages of a preparation, and the cache around them."""
+
+import shutil
+from pathlib import Path
+
+import pyarrow as pa
+from filelock import FileLock, Timeout
+
+from ctrdist.config import DataConfig
+from ctrdist.data.encoding.parser import Passed
+from ctrdist.data.encoding.sides import read_side
+from ctrdist.data.preparation import review
+from ctrdist.data.preparation.dataset import Dataset
+from ctrdist.data.preparation.fitting import fit_encoder
+from ctrdist.data.preparation.manifest import MANIFEST_FILE, SPLITS_FILE, STORE_FORMAT, Manifest, Store
+from ctrdist.data.preparation.scanning import scan
+from ctrdist.data.preparation.splitting import cut_times, split_rows
+from ctrdist.data.preparation.workshop import Workshop
+from ctrdist.data.preparation.writing import write_sets
+from ctrdist.data.store import RowSet
+from ctrdist.errors import CtrdistError, DataError, ReadError
+from ctrdist.files import fresh_folder, write_json
+from ctrdist.progress import Note, Progress, silent
+
+
+def prepare(config: DataConfig, progress: Progress = silent) -> Store:
+    """The store of a config's data, built unless it is in the cache."""
+    dataset = Dataset(config)
+    cut_times(config)
+    dataset.check_heads()
+    contents = dataset.contents()
+    folder = config.cache / f"v{STORE_FORMAT}-{dataset.fingerprint(contents)}"
+    if not (folder / MANIFEST_FILE).exists():
+        config.cache.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(folder.with_suffix(".lock"))
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            progress(Note("Waiting for another process that is preparing the same data."))
+            lock.acquire()
+        try:
+            if not (folder / MANIFEST_FILE).exists():
+                _build(dataset, contents, folder, progress)
+        finally:
+            lock.release()
+    store = Store(folder)
+    for warning in store.manifest.warnings:
+        progress(Note(warning))
+    return store
+
+
+def _build(dataset: Dataset, contents: list[dict[str, str]], folder: Path, progress: Progress) -> None:
+    shop = Workshop(folder.with_suffix(".partial"), dataset.config.memory_limit, progress)
+    try:
+        manifest = _run_stages(dataset, contents, shop)
+    except CtrdistError as error:
+        # Mending the input or the config changes the fingerprint, so nothing here would be used again.
+        if not isinstance(error, ReadError):
+            shutil.rmtree(shop.folder, ignore_errors=True)
+        raise
+    if shop.reused:
+        progress(Note(f"Reused {shop.reused:,} pieces that an interrupted preparation had finished."))
+    shutil.rmtree(shop.scratch)
+    write_json(shop.folder / MANIFEST_FILE, manifest.model_dump(mode="json"))
+    shutil.rmtree(folder, ignore_errors=True)
+    shop.folder.rename(folder)
+
+
+def _run_stages(dataset: Dataset, contents: list[dict[str, str]], shop: Workshop) -> Manifest:
+    source, sides = dataset.source, {}
+    for name, join in dataset.joins.items():
+        fresh_folder(spools := shop.spool_path())
+        sides[name] = read_side(source, name, join, dataset.side_inputs[name], spools)
+    pieces = {
+        role: scan(role, inputs, dataset.parser(role, sides), shop) for role, inputs in dataset.inputs.items() if inputs
+    }
+    if Dataset(dataset.config).contents() != contents:
+        raise DataError("an input file changed while it was being read; run again once it is complete")
+    pa.default_memory_pool().release_unused()
+    passed = Passed()
+    for each in pieces.values():
+        passed = passed.then(each.passed, source.label, same_file=False)
+    if not len(pieces["train"]):
+        raise review.no_rows(dataset, passed)
+    assigned = split_rows(dataset.config, pieces["train"], shop.folder / SPLITS_FILE, shop)
+    encoder = fit_encoder(source, sides, pieces["train"], assigned, shop)
+    encoder.save(shop.folder)
+    sets = write_sets(encoder, pieces, assigned, shop)
+    review.refuse_useless(dataset, sets)
+    return Manifest(
+        format=STORE_FORMAT,
+        fingerprint=dataset.fingerprint(contents),
+        files=contents,
+        encoded=encoder.schema,
+        sets=sets,
+        rows=review.count_rows(sum(map(len, pieces.values())), passed, sets),
+        warnings=review.find_warnings(encoder.schema, RowSet(shop.folder, sets["train"].parts), passed),
+    )

@@ -1,0 +1,94 @@
+"""Fitting the encoder, on the training rows alone."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from ctrdist.config import Source
+from ctrdist.data.arrays import Spool
+from ctrdist.data.encoding.encoder import Encoder
+from ctrdist.data.encoding.histories import Events
+from ctrdist.data.encoding.keyed import KEYS, NUMBER, TIME, USER, Keyed
+from ctrdist.data.encoding.scaler import Moments
+from ctrdist.data.encoding.sides import SideTable
+from ctrdist.data.preparation.counting import KeyCounter, counter_capacity
+from ctrdist.data.preparation.grouping import by_user, records
+from ctrdist.data.preparation.scanning import Pieces
+from ctrdist.data.preparation.splitting import SAMPLED_OUT, TRAIN
+from ctrdist.data.preparation.workshop import Workshop
+from ctrdist.data.rows import LABELS, VECTOR
+from ctrdist.data.values.tokens import MISSING_KEY
+
+
+def fit_encoder(
+    source: Source, sides: Mapping[str, SideTable], pieces: Pieces, assigned: np.ndarray, shop: Workshop
+) -> Encoder:
+    features = source.features
+    counted = [
+        name for name, feature in features.items() if feature.has_vocabulary or feature.type == "quantile_buckets"
+    ]
+    capacity = counter_capacity(shop.sort_bytes, len(counted) + shop.threads)
+    counters = {name: KeyCounter(shop.spool_path(), capacity) for name in counted}
+
+    def observe(rows: slice, keyed: Keyed) -> dict[str, Moments]:
+        training, moments = assigned[rows] == TRAIN, {}
+        for name, feature in features.items():
+            if feature.type == "numeric":
+                moments[name] = Moments.of(keyed.rows.array(NUMBER + name)[training])
+            elif feature.type == "vector":
+                vectors = keyed.rows.array(VECTOR + name)[training]
+                moments[name] = Moments.of(np.linalg.norm(vectors, axis=1).astype(np.float64))
+            elif feature.type == "quantile_buckets":
+                counters[name].add_numbers(keyed.rows.array(NUMBER + name)[training])
+            elif source.table_of(name) in counters and not _counted_already(source, name):
+                counters[source.table_of(name)].add(*keyed.counts(name, training))
+        return moments
+
+    def conclude(name: str) -> np.ndarray:
+        feature, counter = features[name], counters[name]
+        if feature.type == "quantile_buckets":
+            result = np.unique(counter.quantiles(np.arange(1, feature.buckets) / feature.buckets))
+        else:
+            result = counter.frequent(feature.min_count or source.min_count, feature.max_size, shop.spool_path())
+        counter.discard()
+        return result
+
+    totals: dict[str, Moments] = {}
+    for moments in pieces.map(observe, shop, "Counting"):
+        totals = {name: totals.get(name, Moments()) + each for name, each in moments.items()}
+    fitted = dict(zip(counted, shop.map(conclude, counted), strict=True))
+    encoder = Encoder(
+        source,
+        scalers={name: moments.scaler(centred=features[name].type == "numeric") for name, moments in totals.items()},
+        keys={name: fitted[name] for name in counted if features[name].has_vocabulary},
+        edges={name: fitted[name] for name in counted if not features[name].has_vocabulary},
+        sides=sides,
+    )
+    for name in source.histories:
+        encoder.events[name] = _gather_events(encoder, name, pieces, assigned, shop)
+    return encoder
+
+
+def _counted_already(source: Source, name: str) -> bool:
+    """A history of the very column whose table it shares must not count each id twice."""
+    table = source.table_of(name)
+    return name != table and name in source.histories and source.column_of(name) == source.column_of(table)
+
+
+def _gather_events(encoder: Encoder, name: str, pieces: Pieces, assigned: np.ndarray, shop: Workshop) -> Events:
+    def describe(rows: slice, keyed: Keyed) -> np.ndarray:
+        users, times = keyed.rows.array(USER + name), keyed.rows.array(TIME + name)
+        named = (keyed.distinct[KEYS + name] != MISSING_KEY)[keyed.rows.array(KEYS + name)] & (users != MISSING_KEY)
+        chosen = named & np.isin(assigned[rows], (TRAIN, SAMPLED_OUT))
+        if encoder.source.features[name].events == "positive":
+            chosen &= keyed.rows.array(LABELS) == 1
+        return records(user=users, time=times, code=np.asarray(encoder.codes(keyed, name)))[chosen]
+
+    def sort(group: np.ndarray) -> np.ndarray:
+        return group[np.lexsort([group["code"], group["time"], group["user"]])]
+
+    spools = {part: Spool(shop.spool_path(), kind) for part, kind in (("user", "u8"), ("time", "f8"), ("code", "i4"))}
+    for group in by_user(pieces.map(describe, shop, "Gathering histories"), len(pieces), sort, shop):
+        for part, spool in spools.items():
+            spool.append(group[part])
+    return Events(*(spool.array() for spool in spools.values()))

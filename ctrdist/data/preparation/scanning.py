@@ -1,0 +1,87 @@
+"""The one pass over the raw inputs, which leaves their rows on disk as keyed pieces."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+from pydantic import BaseModel
+
+from ctrdist.data.encoding.keyed import Keyed
+from ctrdist.data.encoding.parser import Passed, RowParser
+from ctrdist.data.preparation.workshop import Workshop
+from ctrdist.data.reading.chunk import Block
+from ctrdist.data.reading.files import Input
+from ctrdist.data.reading.inputs import read_inputs
+
+R = TypeVar("R")
+
+
+class _Scanned(BaseModel):
+    """One block's pieces, by file name, with their numbers of rows."""
+
+    pieces: dict[str, int]
+    passed: Passed
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """The rows of the inputs of one role, numbered in order. Those that were skipped have no number."""
+
+    paths: list[Path]
+    starts: np.ndarray
+    passed: Passed
+
+    def __len__(self) -> int:
+        return int(self.starts[-1])
+
+    def map(self, work: Callable[[slice, Keyed], R], shop: Workshop, stage: str) -> Iterator[R]:
+        """Works on each piece, given with its rows' numbers, and yields the results in order."""
+
+        def run(number: int) -> R:
+            return work(slice(*self.starts[number : number + 2].tolist()), Keyed.load(self.paths[number]))
+
+        meter = shop.meter(stage)
+        for number, result in enumerate(shop.map(run, range(len(self.paths)))):
+            yield result
+            meter.add(int(self.starts[number + 1] - self.starts[number]), self.starts[number + 1] / len(self))
+        meter.finish()
+
+    def between(self, start: int, stop: int) -> Iterator[tuple[slice, Keyed]]:
+        for number in range(np.searchsorted(self.starts, start, "right") - 1, np.searchsorted(self.starts[:-1], stop)):
+            first, last = self.starts[number : number + 2].tolist()
+            rows = slice(max(start, first), min(stop, last))
+            yield rows, Keyed.load(self.paths[number]).between(rows.start - first, rows.stop - first)
+
+
+def scan(role: str, inputs: list[Input], parser: RowParser, shop: Workshop) -> Pieces:
+    source, counts = parser.source, Counter[int]()
+
+    def named_blocks() -> Iterator[tuple[int, str, Block]]:
+        for number, block in read_inputs(inputs, source, parser.wanted, skips=source.skip_bad_rows):
+            counts[number] += 1
+            yield number, f"{role}-{number}-{counts[number]}", block
+
+    def write(name: str, block: Block) -> tuple[_Scanned, list[Path]]:
+        pieces, passed = dict[str, int](), Passed()
+        for parsed in parser.parse(block):
+            passed = passed.then(parsed.passed, source.label)
+            if len(parsed.chunk):
+                path = shop.scratch / f"{name}-{len(pieces)}.safetensors"
+                parsed.keyed.save(path)
+                pieces[path.name] = len(parsed.chunk)
+        return _Scanned(pieces=pieces, passed=passed), [shop.scratch / file for file in pieces]
+
+    def run(entry: tuple[int, str, Block]) -> tuple[int, float, _Scanned]:
+        number, name, block = entry
+        return number, block.fraction, shop.once(name, _Scanned, lambda: write(name, block))
+
+    meter, sizes, passed, current = shop.meter(f"Reading {role}"), dict[str, int](), Passed(), -1
+    for number, fraction, scanned in shop.map(run, named_blocks()):
+        passed, current = passed.then(scanned.passed, source.label, same_file=number == current), number
+        sizes |= scanned.pieces
+        meter.add(sum(scanned.pieces.values()), fraction)
+    meter.finish()
+    return Pieces([shop.scratch / file for file in sizes], np.cumsum([0, *sizes.values()]), passed)

@@ -1,0 +1,1 @@
+"""Files and tables as chunks of raw columns."""
