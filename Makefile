@@ -34,3 +34,4 @@ lint: install
 
 benchmark: install
 	$(BIN)/python tools/benchmark/reference.py
+	$(BIN)/python tools/benchmark/preparation.py

@@ -6,7 +6,7 @@ from itertools import combinations
 import torch
 from torch import nn
 
-from ctrdist.data.rows import IDS, LABELS, NUMBERS, ragged_column
+from ctrdist.data.rows import IDS, LABELS, LIST, NUMBERS, SCALES, VECTOR, WEIGHTS
 
 
 class PlainDeepFM(nn.Module):
@@ -38,9 +38,18 @@ class PlainDeepFM(nn.Module):
             fields.append(self.tables[field.table][code] * (float(next(numbers)) if field.kind == "number" else 1))
         for field in self.schema.fields:
             if field.ragged:
-                lists, table = rows.ragged(ragged_column(field.name)), self.tables[field.table]
-                codes = lists.values[lists.starts[row] :][: lists.lengths[row]]
-                fields.append(sum((table[code] for code in codes), torch.zeros_like(table[0])) / max(len(codes), 1))
+                codes = rows.ragged(LIST + field.name)[row : row + 1].values
+                scales = [1 / max(len(codes), 1)] * len(codes)
+                if field.weighted:
+                    scales = rows.ragged(SCALES + field.name)[row : row + 1].values.tolist()
+            elif field.kind == "vector":
+                scales = rows.array(VECTOR + field.name)[row].tolist()
+                codes = range(len(scales))
+            else:
+                continue
+            table = self.tables[field.table]
+            terms = (table[code] * scale for code, scale in zip(codes, scales, strict=True))
+            fields.append(sum(terms, torch.zeros_like(table[0])))
         return torch.stack(fields)
 
     def forward(self, rows):
@@ -51,7 +60,7 @@ class PlainDeepFM(nn.Module):
         return self.bias + embedded[..., self.dim].sum(1) + pairs + self.mlp(vectors.flatten(1))[:, 0]
 
 
-def train_plainly(config, schema, start, batches, steps_per_epoch):
+def train_plainly(config, schema, start, batches, steps_per_epoch, mean_weight):
     model = PlainDeepFM(schema, start, config.model.embedding_dim, config.model.hidden)
     tables = config.tables
     sparse = [table for table in model.tables.values() if 4 * table.numel() >= tables.dense_below]
@@ -64,7 +73,9 @@ def train_plainly(config, schema, start, batches, steps_per_epoch):
         for weight in model.parameters():
             weight.grad = torch.zeros_like(weight)
         labels = torch.from_numpy(rows.array(LABELS)).double()
-        nn.functional.binary_cross_entropy_with_logits(model(rows), labels).backward()
+        weights = torch.from_numpy(rows.array(WEIGHTS)).double() / mean_weight if WEIGHTS in rows.columns else None
+        logits = model(rows) - math.log(config.data.keep_negatives)
+        nn.functional.binary_cross_entropy_with_logits(logits, labels, weights).backward()
         optimizer.step()
         with torch.no_grad():
             for table, accumulator in zip(sparse, accumulators, strict=True):

@@ -12,6 +12,7 @@ from support import store_for
 from ctrdist.artifacts.run import RunFolder
 from ctrdist.config import load_config
 from ctrdist.data.batches import Shuffler
+from ctrdist.data.rows import Rows
 from ctrdist.models import TOWERS
 from ctrdist.progress import silent
 from ctrdist.scoring.scorer import global_metrics
@@ -24,6 +25,14 @@ from ctrdist.workers import Workers
 _SGD = {"train.optimizer": "sgd", "tables.optimizer": "sgd", "train.learning_rate": 0.05, "tables.learning_rate": 0.1}
 _NORMED = {"model.batch_norm": True, "tables.init_std": 0.1, "train.batch_size": 16}
 _SPARSE, _MIXED = {"tables.dense_below": 0}, {"tables.dense_below": 250}
+_RICH = {
+    "data.train": "rich.csv",
+    "data.valid": None,
+    "data.weight": "weight",
+    "data.keep_negatives": 0.8,
+    "data.features.liked": {"type": "list", "weighted": True, "table": "item"},
+    "data.features.picture": {"type": "vector", "size": 3},
+}
 
 # The data has 53 rows, so batches of 16, 17 and 13 end an epoch with 5, 2 and 1 rows.
 PLAIN_CASES = {
@@ -32,6 +41,7 @@ PLAIN_CASES = {
     "sgd, all tables dense": _NORMED | _SGD,
     "sgd, last batch of two": _NORMED | _SGD | _SPARSE | {"train.batch_size": 17, "train.learning_rate": 0.01},
     "sgd, last batch of one": _NORMED | _SGD | _SPARSE | {"train.batch_size": 13},
+    "sgd, weights, vectors and sampling": _NORMED | _SGD | _SPARSE | _RICH,
     "default optimisers": _NORMED | _SPARSE,
     "default optimisers, some tables dense": _NORMED | _MIXED,
     "decay strong enough to rescale the rows": _NORMED
@@ -68,7 +78,7 @@ def take_steps(job, overrides, workers, rates, looks):
     """The weights after each number of steps in `looks`."""
     config, store = resolved(job, overrides)
     shuffler = Shuffler(store.rows("train"), config.train.batch_size, config.train.seed)
-    learner = Learner(config, store.schema, 0.4, shuffler.steps_per_epoch, workers)
+    learner = Learner(config, store, shuffler.steps_per_epoch, workers)
     seen = {0: weights(learner, workers)}
     for step, batch in enumerate(islice(endless(shuffler, workers.rank, workers.size), len(rates))):
         learner.step(learner.prepare(batch, step), rates[step])
@@ -117,5 +127,6 @@ def run_all(workers, job, folder, compile_too):
         overrides = {"data.test": "test.csv", "output": str(folder / f"saved-{size}")}
         results["saved"] = whole_run(job, PLAIN_CASES["sgd, some tables dense"] | overrides, workers)
     mine = np.array_split(np.array([[0.1, 0], [0.2, 1], [0.8, 0], [0.9, 1]]), size)[rank]
-    results["auc"] = global_metrics(TASKS["click"], np.log(mine[:, :1] / (1 - mine[:, :1])), mine[:, 1], workers)["auc"]
+    logits, truth = np.log(mine[:, :1] / (1 - mine[:, :1])), Rows({"labels": mine[:, 1]})
+    results["auc"] = global_metrics(TASKS["click"], logits, truth, workers)["auc"]
     torch.save(results, folder / f"results-{size}-{rank}.pt")

@@ -10,6 +10,7 @@ import pytest
 
 from ctrdist.config import load_config
 from ctrdist.data.preparation import prepare
+from ctrdist.data.rows import Ragged
 from ctrdist.stack import sharding_advice
 
 REPOSITORY = Path(__file__).parent.parent
@@ -83,6 +84,30 @@ def store_for(job, overrides=()):
 def all_rows(store, split="train"):
     rows = store.rows(split)
     return rows.read(np.arange(len(rows.block_sizes)))
+
+
+def contents(store, split="train"):
+    return {
+        name: (column.values.tolist(), column.lengths.tolist()) if isinstance(column, Ragged) else column.tolist()
+        for name, column in all_rows(store, split).columns.items()
+    }
+
+
+def lists_in(ragged):
+    return [part.tolist() for part in np.split(ragged.values, np.cumsum(ragged.lengths)[:-1])]
+
+
+def job_on(folder, train, features, **data):
+    """A job that trains on all the rows of a file in `folder`, or of a table."""
+    split = {} if "valid" in data else {"split": {"valid": 0, "test": 0}}
+    given = {"root": str(folder), "train": train, "label": "click", "features": features, "min_count": 1}
+    return {
+        "data": given | {"cache": str(folder / "cache")} | split | data,
+        "model": {"name": "deepfm", "embedding_dim": 4, "hidden": [16]},
+        "train": {"epochs": 1, "precision": "float32"},
+        "cluster": {"device": "cpu"},
+        "output": str(folder / "run"),
+    }
 
 
 def snapshot(folder):

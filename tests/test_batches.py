@@ -1,11 +1,13 @@
 """The store, the shuffle and the lookup."""
 
+import tracemalloc
+from unittest import mock
+
 import lmdb
 import numpy as np
 import pytest
 import safetensors.numpy
 import torch
-from ctrdist.data.prefetch import prefetch
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -13,8 +15,9 @@ from ctrdist.config import TablesConfig
 from ctrdist.data.batches import Shuffler, in_order
 from ctrdist.data.rows import Ragged, Rows
 from ctrdist.data.store import PartWriter, RowSet
+from ctrdist.data.threads import in_parallel, prefetch
 from ctrdist.embeddings.embedder import Embedder
-from ctrdist.embeddings.kernels import distinct, gather
+from ctrdist.embeddings.kernels import distinct_in_two, gather
 from ctrdist.embeddings.layout import RowLayout
 from ctrdist.embeddings.tables import Tables
 from ctrdist.errors import DataError
@@ -90,11 +93,39 @@ def test_sorted_rows_are_really_shuffled_across_windows(tmp_path):
 
     first = order(0, 0)
     late_share = (first >= 128 * 1024).mean(1)
-    assert late_share.min() > 0.25
-    assert late_share.max() < 0.75
+    assert late_share.min() > 0.4  # as good as a perfect shuffle, whose spread is 0.022
+    assert late_share.max() < 0.6
+    assert min(len(set(batch // 4096)) for batch in first) >= 60  # of 64 users, or days
     assert (first == order(0, 0)).all()
     assert (first == order(0, 1)).mean() < 0.01
     assert (first == order(1, 0)).mean() < 0.01
+
+
+def test_wide_rows_get_a_window_of_bounded_memory(tmp_path):
+    writer = PartWriter(tmp_path / "wide.lmdb")
+    for start in range(0, 64 * 1024, 1024):
+        writer.append(Rows({"serial": np.arange(start, start + 1024), "wide": np.zeros((1024, 1000), np.uint8)}))
+    rows = RowSet(tmp_path, [writer.finish()])
+    with mock.patch("ctrdist.data.batches._WINDOW_BYTES", 16 * 2**20):
+        shuffler = Shuffler(rows, 512, 0)
+    tracemalloc.start()
+    means = [batch.rows.array("serial").mean() / len(rows) for batch in shuffler.epoch(0)]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 40 * 2**20
+    assert means == pytest.approx([0.5] * 128, abs=0.06)
+
+
+@pytest.mark.parametrize("threads", [0, 3])
+def test_parallel_work_keeps_order_and_raises_the_earliest_error(threads):
+    def numbers():
+        yield from (3, 2, 1, 0)
+        raise KeyError
+
+    seen = []
+    with pytest.raises(ZeroDivisionError):
+        seen.extend(in_parallel(lambda number: 6 // number, numbers(), threads))
+    assert seen == [2, 3, 6]
 
 
 def test_prefetch_keeps_order_and_passes_errors_on():
@@ -106,7 +137,7 @@ def test_prefetch_keeps_order_and_passes_errors_on():
 
 @given(st.lists(st.integers(0, 40) | st.integers(0, 2**40)), st.integers(0, 50))
 def test_distinct(rows, boundary):
-    found, slots, below = distinct(np.array(rows, np.int64), boundary)
+    found, slots, below = distinct_in_two(np.array(rows, np.int64), boundary)
     assert sorted(found) == sorted(set(rows))
     assert found[slots].tolist() == rows
     assert (found < boundary).tolist() == [True] * below + [False] * (len(found) - below)

@@ -5,6 +5,7 @@ from support import REPOSITORY
 
 import ctrdist
 from ctrdist.config import load_config
+from ctrdist.config.presets import PRESETS
 from ctrdist.errors import ConfigError
 from ctrdist.training.defaults import resolve_for_rows, resolve_hardware
 
@@ -34,6 +35,16 @@ def test_a_bare_name_can_be_extended():
     assert (config.data.features["a"].type, config.data.features["a"].max_length) == ("list", 2)
 
 
+def test_settings_are_laid_over_a_preset_and_survive_saving():
+    overrides = ["data.min_count=2", "data.features.I1.min_count=3", "data.features.C1=null", "data.separator=|"]
+    data = load_config(BASE, overrides).data
+    assert (data.min_count, data.separator, data.features["C1"]) == (2, "|", None)
+    assert (data.features["I1"].type, data.features["I1"].min_count) == ("log_buckets", 3)
+    for name in PRESETS:
+        config = load_config({"data": {"preset": name, "train": "a"}}, ["data.label_threshold=null"])
+        assert load_config(config.model_dump(mode="json")) == config
+
+
 @pytest.mark.parametrize(
     ("override", "message"),
     [
@@ -54,6 +65,17 @@ def test_a_bare_name_can_be_extended():
         ("train.epochs", "write key=value"),
         ("data.split={valid: 0.6, test: 0.4}", "leave no rows"),
         ("data.encoding=klingon", "data.encoding: unknown encoding"),
+        ("data.preset=criteo_x4", "there is no preset criteo_x4; did you mean criteo?"),
+        ("data.train=[[a]]", "data.train.0: should be a valid string"),
+        ("data.train=s3://key:secret@bucket/a", "a URL must not hold a password"),
+        ("data.memory_limit=4", "give at least 600MB"),
+        ("data.split={fold: 1}", "fold needs folds"),
+        ("data.split={folds: 5, fold: 5}", "must be below 5"),
+        ("data.split={test: 2}", "a whole number of rows needs user"),
+        ("data.split={time: t, stratify: true}", "only one of stratify and time"),
+        ("data.split={user: u, valid: 0, test: 0}", "split has no effect"),
+        ("data.features.C1={type: history, user: u}", "needs time"),
+        ("data.features.C1={hash_buckets: 9, max_size: 9}", "only one of max_size and hash_buckets"),
         ("data.features.I1={type: numeric, min_count: 3}", "min_count does not apply"),
     ],
 )
@@ -68,7 +90,7 @@ def test_a_mistake_is_named_before_any_data_is_read(override, message):
         ({"data.features.click": "categorical"}, "the label click cannot also be a feature"),
         ({"data.features.tags.table": "price"}, "features.tags.table must name"),
         ({"data.features.usr": None}, "data.features.usr has no type"),
-        ({"data.label": None}, "data.label is missing"),
+        ({"data": {"train": "train.csv"}}, "data.label is missing"),
         ({"data.valid": "train.csv"}, "is in data.train and in data.valid"),
         ({"data.split.valid": 0.2}, "not both"),
     ],

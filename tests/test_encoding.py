@@ -1,9 +1,8 @@
-"""Ids, vocabularies, scalers, splits and the cache."""
+"""Ids, vocabularies and the cache."""
 
 import math
 import os
 import unicodedata
-from collections import Counter
 from unittest import mock
 
 import numpy as np
@@ -11,16 +10,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
-from ctrdist.data.encoder import ENCODER_FILES, Scaler
-from ctrdist.data.tokens import token_keys
-from ctrdist.data.vocabulary import KeyCounter, Vocabulary
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn.preprocessing import StandardScaler
-from support import all_rows, click_rows, snapshot, store_for, write_csv
+from support import all_rows, click_rows, store_for, write_csv
 
-from ctrdist.config import Feature
-from ctrdist.data.values import feature_keys
+from ctrdist.data.encoding.encoder import ENCODER_FILES
+from ctrdist.data.values.tokens import MISSING_KEY, token_keys
 from ctrdist.errors import DataError
 
 LARGE = [16777216, 16777217, 9007199254740992, 9007199254740993, 18446744073709551615]
@@ -53,6 +48,7 @@ def test_an_id_means_the_same_however_it_was_saved():
     assert keys(["5", "-3", ""]) == keys([5, -3, None]) == keys([5.0, -3.0, math.nan]) == keys(["5.0", " -3.00 ", None])
     assert keys([10**15], pa.float64()) == keys(["1000000000000000"])
     assert keys(["Z\u00fcrich"]) == keys(["Zu\u0308rich"])
+    assert keys([None, " "]) == [MISSING_KEY] * 2 == [documented_key("")] * 2
     assert keys([True, False]) == keys(["True", "FALSE"])
     assert len(set(keys(["5", "50", "5.", "5.5", "5.50", "05", "v5.0", "v5", ".0", "0", ""]))) == 11
 
@@ -84,41 +80,6 @@ def test_keys_follow_the_documented_hash(tokens, offset):
     assert token_keys(pa.array(tokens)[offset:]).tolist() == [documented_key(token) for token in tokens[offset:]]
 
 
-@given(st.lists(st.lists(st.integers(0, 30), max_size=50), max_size=6), st.integers(1, 4))
-def test_vocabulary_equals_a_counter(chunks, min_count):
-    counter = KeyCounter()
-    for number, chunk in enumerate(chunks):
-        counter.add(token_keys(pa.array(chunk, pa.int64())))
-        if number % 2:
-            counter.frequent(1)  # forces a merge
-    vocabulary = Vocabulary(counter.frequent(min_count))
-    counts = Counter(token for chunk in chunks for token in chunk)
-    codes = vocabulary.codes(token_keys(pa.array(range(32))))
-    assert [code > 0 for code in codes] == [counts[token] >= min_count for token in range(32)]
-    assert sorted(codes[codes > 0]) == list(range(1, len(vocabulary)))
-
-
-@given(st.lists(st.floats(-1e6, 1e6).map(round), min_size=2, max_size=30), st.integers(1, 5))
-def test_scaler_equals_scikit_learn(numbers, pieces):
-    numbers, scaler = np.array([*numbers, np.nan]), Scaler()
-    for piece in np.array_split(numbers, pieces):
-        scaler.add(piece)
-    np.testing.assert_allclose(scaler.scale(numbers), StandardScaler().fit_transform(numbers[:, None])[:, 0], atol=1e-6)
-
-
-def test_log_buckets():
-    numbers = [None, -50, -1, 0, 1, 2, 3, 4, 5, 1000, 1010, 1100, math.inf]
-    found = feature_keys(pa.array(numbers, pa.float64()), Feature(type="log_buckets"))
-    assert pd.factorize(found)[0].tolist() == [0, 1, 2, 3, 4, 5, 6, 6, 7, 8, 8, 9, 10]
-
-
-@pytest.mark.parametrize(("kind", "kept"), [("list", ["a", "b"]), ("sequence", ["b", "c"])])
-def test_lists_keep_their_start_and_histories_their_end(kind, kept):
-    for column in (pa.array(["a|b||c", None, "", "d"]), pa.array([["a", "b", None, "c"], None, [], ["d"]])):
-        lists = feature_keys(column, Feature(type=kind, max_length=2))
-        assert (lists.values.tolist(), lists.lengths.tolist()) == (keys([*kept, "d"]), [2, 0, 0, 1])
-
-
 def test_validation_rows_change_nothing_that_is_fitted(job, tmp_path):
     before = store_for(job)
     odd = {"click": 1, "user": "new", "item": "new", "price": 1e9, "views": 1e9, "tags": "new", "history": "new"}
@@ -126,22 +87,9 @@ def test_validation_rows_change_nothing_that_is_fitted(job, tmp_path):
     after = store_for(job)
     assert after.folder != before.folder
     assert encoder_files(after) == encoder_files(before)
-    assert after.manifest.unknown["valid"] == dict.fromkeys(["user", "item", "views", "tags", "history"], 1.0)
-
-
-def test_a_random_split_is_disjoint_and_fitted_on_its_training_part(job, tmp_path):
-    write_csv(tmp_path / "all.csv", [{"click": number % 2, "user": number} for number in range(5000)])
-    overrides = ONLY_USER | {"data.train": "all.csv", "data.valid": None}
-    store = store_for(job, overrides)
-    sizes = [len(store.rows(split)) for split in ("train", "valid", "test")]
-    assert sum(sizes) == 5000
-    assert sizes == pytest.approx([4000, 500, 500], abs=80)
-    assert store.schema.tables["user"] == sizes[0] + 1
-    assert not all_rows(store, "valid").array("ids").any()
-    assert not all_rows(store, "test").array("ids").any()
-    with mock.patch("ctrdist.data.delimited.CHUNK_BYTES", 512):
-        assert encoder_files(store_for(job, overrides | {"data.cache": tmp_path / "other"})) == encoder_files(store)
-    assert encoder_files(store_for(job, overrides | {"data.split.seed": 1})) != encoder_files(store)
+    assert after.manifest.sets["valid"].unknown.shares == dict.fromkeys(
+        ["user", "item", "views", "tags", "history"], 1.0
+    )
 
 
 def test_codes_ignore_file_order_and_block_size_even_with_ties(job, tmp_path):
@@ -151,7 +99,7 @@ def test_codes_ignore_file_order_and_block_size_even_with_ties(job, tmp_path):
     write_csv(tmp_path / "part-a.csv", rows[:250:-1])
     write_csv(tmp_path / "part-b.csv", rows[250::-1])
     whole = store_for(job, {"data.min_count": 4})
-    with mock.patch("ctrdist.data.delimited.CHUNK_BYTES", 512):
+    with mock.patch("ctrdist.data.reading.lines.BLOCK_BYTES", 512):
         parts = store_for(job, {"data.min_count": 4, "data.train": "part-*.csv"})
     assert whole.schema == parts.schema
     assert whole.schema.tables["user"] == 151
@@ -166,22 +114,13 @@ def test_hashing_needs_no_vocabulary(job):
 
 def test_the_cache_serves_only_the_same_content_and_settings(job, tmp_path):
     first, path = store_for(job), tmp_path / "train.csv"
-    with mock.patch("ctrdist.data.preparation._build", side_effect=AssertionError("built again")):
+    with mock.patch("ctrdist.data.preparation.building._build", side_effect=AssertionError("built again")):
         path.touch()
         assert store_for(job).folder == first.folder
     assert store_for(job, {"data.min_count": 3}).folder != first.folder
-    with mock.patch("ctrdist.data.dataset._REMEMBER_CHECKSUM_BYTES", 0):
+    with mock.patch("ctrdist.data.reading.files._REMEMBER_CHECKSUM_BYTES", 0):
         assert store_for(job).folder == first.folder
         status = path.stat()
         path.write_text(path.read_text().replace("u1,", "u2,", 1))
         os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
         assert store_for(job).folder != first.folder
-
-
-def test_a_half_written_store_is_never_used(job):
-    store = store_for(job)
-    complete, leftover = snapshot(store.folder), store.folder.with_suffix(".partial")
-    store.folder.rename(leftover)
-    (leftover / "train-00000.lmdb").write_bytes(b"cut short")
-    assert snapshot(store_for(job).folder).keys() == complete.keys()
-    assert len(all_rows(store)) == 600

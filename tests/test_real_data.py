@@ -42,3 +42,42 @@ def test_the_frappe_recipe_reads_the_published_files_and_learns(cache, tmp_path)
     run = ctrdist.train(REPOSITORY / "configs/frappe/deepfm.yaml", overrides)
     assert [run.metrics[split]["rows"] for split in ("train", "valid", "test")] == [2 * 202_027, 57_722, 28_860]
     assert run.metrics["valid"]["auc"] > 0.93
+
+
+SHAPES = {
+    "ali-ccp-two-labels.csv": ("click", 100),
+    "criteo-saved-by-pandas.csv": ("label", 200),
+    "criteo.libffm": ("label", 200),
+    "ml-tag.libfm": ("label", 12_800),
+    "movielens-joined.csv": ("rating", 200),
+    "taobao-with-history.csv": ("clk", 100),
+    "vector-column.parquet": ("label", 100),
+}
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_a_drafted_config_trains_and_predicts_unedited(name, cache, tmp_path):
+    path, (label, rows) = REAL_DATA / "shapes" / name, SHAPES[name]
+    draft = ctrdist.init(path, label, tmp_path / "job.yaml")
+    scores = ctrdist.train(tmp_path / "job.yaml", {"data.cache": cache, "output": tmp_path / "run"}).predict(path)
+    assert ((scores > 0) & (scores < 1)).tolist() == [True] * rows
+    assert "purchase" not in draft["config"]["data"]["features"]
+
+
+@pytest.mark.parametrize(
+    ("preset", "folder", "files", "read", "tables"),
+    [
+        ("movielens_tag", "shapes", {"train": "ml-tag.libfm"}, 12_800, {}),
+        ("movielens_100k", "ml-100k", {}, 100_000, {"user_id": 944, "occupation": 22, "western": 3}),
+        ("movielens_1m", "ml-1m", {}, 539_069, {"age": 8, "genres": 19}),
+        ("amazon", "amazon-instruments", {"train": "*.json.gz"}, 10_261, {}),
+        ("anime", "anime", {}, 520_609, {}),
+        ("frappe", "frappe", {}, 288_609, {"weekday": 8, "isweekend": 3, "cost": 3, "weather": 10}),
+    ],
+)
+def test_presets_read_the_files_as_distributed(preset, folder, files, read, tables, cache):
+    summary = ctrdist.prepare({"data": {"preset": preset, "root": REAL_DATA / folder, "cache": cache, **files}})
+    assert summary["rows"]["read"] == read == summary["rows"]["used"] + summary["rows"]["skipped"]
+    assert summary["tables"].items() >= tables.items()
+    assert all(share < 0.001 for name, share in summary["unknown"]["train"].items() if name.startswith("joins."))
+    assert not summary["warnings"]

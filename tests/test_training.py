@@ -102,10 +102,10 @@ def test_validation_with_one_class_or_no_rows(job, tmp_path):
     assert "undefined" in ctrdist.train(job).metrics["valid"]["note"]
     events = []
     overrides = {"data.valid": None, "data.split.valid": 0, "output": tmp_path / "other"}
-    assert set(ctrdist.train(job, overrides, progress=events.append).metrics) == {"test", "train"}
+    assert set(ctrdist.train(job, overrides, progress=events.append).metrics) == {"test", "data", "train"}
     assert Note("There are no validation rows, so the last weights are kept.") in events
     finished = [event.stage for event in events if isinstance(event, Advance) and event.fraction == 1]
-    assert finished == ["Counting", "Encoding", "Epoch 1/2", "Epoch 2/2", "Testing"]
+    assert finished == ["Reading train", "Splitting", "Counting", "Encoding", "Epoch 1/2", "Epoch 2/2", "Testing"]
 
 
 def test_a_folder_takes_only_its_own_job(job, tmp_path):
@@ -163,7 +163,7 @@ def test_impossible_requests_fail_at_once(job):
     ("name", "change", "message"),
     [
         ("model/rows-00000.safetensors", lambda raw: raw[:-1] + bytes([raw[-1] ^ 1]), "does not match its checksum"),
-        ("model/vocabulary.safetensors", lambda raw: raw[:-8], "does not match its checksum"),
+        ("model/encoder.safetensors", lambda raw: raw[:-8], "does not match its checksum"),
         ("model/manifest.json", lambda raw: raw[:40], "damaged"),
         ("model/manifest.json", lambda raw: raw.replace(b'"batch_norm": true', b'"batch_norm": false'), "do not fit"),
         ("model/manifest.json", lambda raw: json.dumps(json.loads(raw) | {"format": 2}).encode(), "upgrade ctrdist"),

@@ -3,11 +3,12 @@
 from functools import cache
 from itertools import islice
 
+import numpy as np
 import pytest
 import torch
 from plain_pytorch import train_plainly
 from scenarios import OTHER_CASES, PLAIN_CASES, TINY, endless, resolved, run_all, run_worker
-from support import click_rows, job_for, needs_sharding, write_csv
+from support import all_rows, click_rows, job_for, needs_sharding, write_csv
 
 import ctrdist
 from ctrdist.artifacts.model import load_model
@@ -30,6 +31,16 @@ def job(folder):
     files = {"two": rows[:2], "twelve": rows[:12], "thirteen": rows[:13], "valid-serial": rows[:9]}
     for name, part in (files | {"part-0": [], "part-1": rows[:1], "part-2": rows[1:]}).items():
         write_csv(folder / f"{name}.csv", part, list(rows[0]))
+    rich = [
+        row
+        | {
+            "weight": n % 4,
+            "liked": f"i{n % 5}:{n % 3}|i{n % 7}:2" * (n % 6 > 0),
+            "picture": f"{n % 9}|1|-2" * (n % 8 > 0),
+        }
+        for n, row in enumerate(rows)
+    ]
+    write_csv(folder / "rich.csv", rich)
     write_csv(folder / "test.csv", click_rows(2500, seed=2))
     return job_for(folder, train_rows=53)
 
@@ -61,10 +72,10 @@ def assert_agree(found, expected, tolerance=1e-5):
 def test_weights_match_plain_pytorch(case, size, job, results):
     config, store = resolved(job, PLAIN_CASES[case])
     shuffler = Shuffler(store.rows("train"), config.train.batch_size, config.train.seed)
-    start = results(1)[0][case][0]
+    start, mean_weight = results(1)[0][case][0], np.mean(all_rows(store).columns.get("weights", 1), dtype=float)
     for steps in (3, 20):
         batches = [batch.rows for batch in islice(endless(shuffler), steps)]
-        expected = train_plainly(config, store.schema, start, batches, shuffler.steps_per_epoch)
+        expected = train_plainly(config, store.schema, start, batches, shuffler.steps_per_epoch, mean_weight)
         assert_agree(results(size)[0][case][steps], expected)
     assert (expected["table.user"] - start["table.user"]).abs().max() > 1e-2
 

@@ -50,13 +50,21 @@ def _chunk(rows: int, cardinalities: Sequence[int], random: np.random.Generator)
 
 
 def write_criteo_log(
-    path: Path, rows: int, *, seed: int = 0, max_ids: int | None = None, progress: Progress = silent
+    path: Path,
+    rows: int,
+    *,
+    seed: int = 0,
+    max_ids: int | None = None,
+    header: bool = False,
+    progress: Progress = silent,
 ) -> None:
     """Writes tab-separated rows, compressed if the name says so. Logs of any seed follow the same click model."""
     cardinalities = [min(size, max_ids or size) for size in KAGGLE_CARDINALITIES]
     random, meter = np.random.default_rng(seed), Meter("Generating", progress)
     options = pyarrow.csv.WriteOptions(include_header=False, delimiter="\t", quoting_style="none")
     with replacing(path) as scratch, pa.output_stream(str(scratch), compression_of(path.name)) as stream:
+        if header:
+            stream.write("\t".join(["label", *CRITEO_COUNTS, *CRITEO_IDS]).encode() + b"\n")
         for start in range(0, rows, _CHUNK_ROWS):
             table = _chunk(min(_CHUNK_ROWS, rows - start), cardinalities, random)
             pyarrow.csv.write_csv(table, stream, options)

@@ -7,12 +7,10 @@ A run's rate is the median over whole epochs after the first, which warms up and
 import json
 import re
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise, product
@@ -20,10 +18,10 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-import psutil
 import torch
 import typer
 import yaml
+from harness import HERE, PEERS, Peers, install_peers, run
 
 import ctrdist
 from ctrdist.config import load_config
@@ -33,7 +31,6 @@ from ctrdist.data.rows import IDS, LABELS
 from ctrdist.data.synthetic import KAGGLE_CARDINALITIES, write_criteo_log
 from ctrdist.training.hardware import has_compiler, has_fast_bfloat16, tuned_process
 
-HERE = Path(__file__).parent
 DIM, HIDDEN, BATCH = 16, [400, 400, 400], 4096
 REFERENCE_MAX_IDS = 153_000  # brings Kaggle's 33.8 million ids down to 1.2 million
 LIMIT = "matrix products alone"
@@ -44,16 +41,6 @@ class Result:
     rows_per_second: float
     peak_gb: tuple[float, float] = (0, 0)
     """Of all processes together, and of the largest."""
-
-
-def install_peers(environment: Path) -> Path:
-    python, done = environment / "bin" / "python", environment / "installed"
-    if not done.exists():
-        subprocess.run([sys.executable, "-m", "venv", environment], check=True)
-        subprocess.run([python, "-m", "pip", "install", "-q", "-r", HERE / "peers.txt"], check=True)
-        subprocess.run([python, "-m", "pip", "install", "-q", "--no-deps", "torchrec==1.8.0"], check=True)
-        done.touch()
-    return python
 
 
 def write_job(folder: Path, rows: int, epochs: int, max_ids: int | None) -> Path:
@@ -86,41 +73,16 @@ def export_for_peers(job: Path) -> None:
     job.with_name("peer_job.json").write_text(json.dumps({"tables": store.schema.tables, **settings}))
 
 
-def anonymous_gb(process: psutil.Process) -> list[float]:
-    """Leaves out mapped files, which count as resident though the system can drop them."""
-    sizes = []
-    with suppress(psutil.Error):
-        for member in [process, *process.children(recursive=True)]:
-            memory = member.memory_info()
-            sizes.append((memory.rss - memory.shared) / 1e9)
-    return sizes
-
-
-def run(command: list[Any]) -> tuple[str, tuple[float, float]]:
-    """The command's last line of output, and its peak memory."""
-    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as log:
-        process, peak = psutil.Popen(list(map(str, command)), stdout=output, stderr=log), (0.0, 0.0)
-        while process.poll() is None:
-            sizes = anonymous_gb(process)
-            peak = max(peak[0], sum(sizes)), max([peak[1], *sizes])
-            time.sleep(0.5)
-        output.seek(0)
-        log.seek(0)
-        if process.returncode:
-            sys.exit(f"{command} failed:\n{log.read()[-3000:]}")
-        return output.read().splitlines()[-1], peak
-
-
 def time_ours(job: Path, workers: int, precision: str, compiled: bool) -> Result:
     with tempfile.TemporaryDirectory(dir=job.parent) as output:
         settings = f"cluster.workers={workers} train.precision={precision} train.compile={compiled}".split()
-        _, peak = run([sys.executable, "-m", "ctrdist", "train", job, f"output={output}", *settings])
+        peak = run([sys.executable, "-m", "ctrdist", "train", job, f"output={output}", *settings]).peak_gb
         return Result(statistics.median(point["rows_per_second"] for point in ctrdist.load(output).curves[1:]), peak)
 
 
 def time_peer(command: list[Any]) -> Result:
-    line, peak = run(command)
-    return Result(statistics.median(json.loads(line)[1:]), peak)
+    finished = run(command)
+    return Result(statistics.median(json.loads(finished.last_line)[1:]), finished.peak_gb)
 
 
 def time_matrix_products(precision: str) -> Result:
@@ -167,7 +129,7 @@ def main(
     epochs: Annotated[int, typer.Option(min=2)] = 3,
     rounds: Annotated[int, typer.Option(min=1)] = 3,
     only: Annotated[str, typer.Option(help="Run the cases whose names match this regular expression.")] = "",
-    peers: Annotated[Path, typer.Option(help="The peers' environment, made if need be.")] = Path(".venv-peers"),
+    peers: Peers = PEERS,
 ) -> None:
     best = "bfloat16" if has_fast_bfloat16("cpu") else "float32"
     mode = "compiled" if has_compiler("cpu") else "eager"

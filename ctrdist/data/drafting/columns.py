@@ -101,7 +101,10 @@ class Column:
     def _as_time(self, spelling: Spelling) -> Guess | None:
         patterns: list[str | None] = [None]
         if _all_match(self.distinct, NUMBER):
-            if not self.named_like(_TIME_WORDS) or self.named_like(_ID_WORDS):
+            like_unix = len(self.distinct) > self.filled / 2 and _all_match(
+                self.distinct, r"1[2-9]\d{8}(\d{3})?(\.\d+)?"
+            )
+            if not (like_unix or self.named_like(_TIME_WORDS)) or self.named_like(_ID_WORDS):
                 return None
             patterns.append(_DIGIT_PATTERNS.get(len(self.distinct[0].as_py())))
         elif not _all_match(self.distinct, r".*\d[-/. ,].*\d\d.*"):

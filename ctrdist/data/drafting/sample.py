@@ -23,10 +23,10 @@ from ctrdist.progress import Meter
 
 _MOST_BYTES = 400 * 2**20
 _MOST_NUMBERED_COLUMNS = 200
-_FIRST_LINES = {
-    "jsonl": r"\s*\{.*",
-    "libffm": r"\S+(\s+\d+:\d+:\S+)+\s*(#.*)?",
-    "libsvm": r"\S+(\s+\w+:[^:\s]+)+\s*(#.*)?",
+_LINE_STARTS = {
+    "jsonl": r'\s*\{\s*"',
+    "libffm": r"[-+.\d]+\s+\d+:\d+:",
+    "libsvm": r"[-+.\d]+\s+(\d+|qid):[-+.\deE]+( |$)",
 }
 
 
@@ -52,13 +52,15 @@ def _format_of(origin: Input, reading: Reading) -> str | None:
             if file.read(4) == b"PAR1":
                 return "parquet"
         lines = [line for _, line in read_head(origin, reading.encoding) if not line.startswith("#")]
-    return next((name for name, form in _FIRST_LINES.items() if lines and re.fullmatch(form, lines[0])), None)
+    if any("," in line or "\t" in line for line in lines[:1] if not line.lstrip().startswith("{")):
+        return None
+    return next((name for name, form in _LINE_STARTS.items() if any(re.match(form, line) for line in lines[:10])), None)
 
 
 def read_sample(inputs: Sequence[Input], label: str, reading: Reading, most_rows: int, meter: Meter) -> Sample:
     first = next((origin for origin in inputs if not isinstance(origin, File) or origin.size), inputs[0])
     settings: dict[str, Any] = {"format": found} if (found := _format_of(first, reading)) else {}
-    only_label = Wanted(label, [label])
+    only_label = Wanted.with_label(label)
     reader = open_input(first, reading.model_copy(update=settings), only_label, skips=reading.skip_bad_rows)
     if not reader.names:
         raise DataError(f"{first} has no rows")
@@ -68,7 +70,7 @@ def read_sample(inputs: Sequence[Input], label: str, reading: Reading, most_rows
     reading = reading.model_copy(update=settings)
 
     def read(names: Sequence[str]) -> tuple[dict[str, pa.Array], bool]:
-        return _read(inputs, reading, Wanted(label, list(dict.fromkeys([label, *names]))), most_rows, meter)
+        return _read(inputs, reading, Wanted.with_label(label, names), most_rows, meter)
 
     counts = Counter(reader.names)
     unusable = {name: "it has no name" for name in counts if not name.strip()}

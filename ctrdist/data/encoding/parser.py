@@ -93,7 +93,9 @@ class RowParser:
         numbers, dates = spelt_columns(source, source.features)
         numbers += [*self._weight, *[source.label] * (source.label_threshold is not None)]
         dates += [column for column, pattern in times if column and not pattern]
-        return Wanted(source.label, list(dict.fromkeys(filter(None, required))), optional, numbers, dates)
+        return Wanted(
+            source.label, list(dict.fromkeys(filter(None, required))), optional, numbers, dates, self._labelled
+        )
 
     def parse(self, block: Block) -> Iterator[Parsed]:
         """Yields at least once, and may yield no rows."""

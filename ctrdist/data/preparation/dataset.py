@@ -94,7 +94,7 @@ class Dataset:
     def _features(self) -> dict[str, Feature]:
         config, inherited = self.config, dict(PRESETS.get(self.config.preset or "", {}).get("features", {}))
         if config.preset == "libfm":
-            names = self._first_names(self.inputs["train"], config, Wanted(config.label, [config.label]))
+            names = self._first_names(self.inputs["train"], config, Wanted.with_label(config.label))
             inherited = {name: Feature() for name in names if name not in (config.label, ENTRIES)}
         for name, feature in config.features.items():
             if feature is None and name not in inherited:
@@ -114,7 +114,7 @@ class Dataset:
         if not self.joins:
             return {}
         columns = [column for name in source.features for column in source.columns_of(name)]
-        wanted = Wanted(source.label, [source.label, *(join.key for join in self.joins.values())], columns)
+        wanted = Wanted.with_label(source.label, [join.key for join in self.joins.values()], columns)
         own = self._first_names(self.inputs["train"], source, wanted, found=True)
         lacking = [name for name in source.features if source.column_of(name) not in own]
         joined: dict[str, JoinedFeatures] = {}

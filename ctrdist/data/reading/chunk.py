@@ -26,10 +26,11 @@ class Wanted:
     numbers: Sequence[str] = ()
     times: Sequence[str] = ()
     """Those whose first rows show how the file spells numbers, and dates."""
+    labelled: bool = False
 
-    @property
-    def labelled(self) -> bool:
-        return self.label in self.required
+    @classmethod
+    def with_label(cls, label: str, required: Sequence[str] = (), optional: Sequence[str] = ()) -> "Wanted":
+        return cls(label, list(dict.fromkeys([label, *required])), optional, labelled=True)
 
     @property
     def names(self) -> list[str]:

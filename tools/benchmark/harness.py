@@ -1,0 +1,69 @@
+"""What the benchmarks share: the peers' environment, and running a command under watch."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import psutil
+import typer
+
+from ctrdist.cluster.processes import end_session
+
+HERE = Path(__file__).parent
+PEERS = Path(".venv-peers")
+Peers = Annotated[Path, typer.Option(help="The peers' environment, made if need be.")]
+
+
+@dataclass(frozen=True)
+class Finished:
+    last_line: str
+    seconds: float
+    peak_gb: tuple[float, float]
+    """Of all processes together, and of the largest."""
+
+
+def install_peers(environment: Path) -> Path:
+    python, done = environment / "bin" / "python", environment / "installed"
+    if not done.exists():
+        subprocess.run([sys.executable, "-m", "venv", environment], check=True)
+        subprocess.run([python, "-m", "pip", "install", "-q", "-r", HERE / "peers.txt"], check=True)
+        subprocess.run([python, "-m", "pip", "install", "-q", "--no-deps", "torchrec==1.8.0"], check=True)
+        done.touch()
+    return python
+
+
+def anonymous_gb(process: psutil.Process) -> list[float]:
+    """Leaves out mapped files, which count as resident though the system can drop them."""
+    sizes = []
+    with suppress(psutil.Error):
+        for member in [process, *process.children(recursive=True)]:
+            memory = member.memory_info()
+            sizes.append((memory.rss - memory.shared) / 1e9)
+    return sizes
+
+
+def run(command: list[Any], environment: dict[str, str] | None = None) -> Finished:
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as log:
+        started, peak = time.perf_counter(), (0.0, 0.0)
+        process = psutil.Popen(
+            list(map(str, command)), stdout=output, stderr=log, env=environment, start_new_session=True
+        )
+        try:
+            while process.poll() is None:
+                sizes = anonymous_gb(process)
+                peak = max(peak[0], sum(sizes)), max([peak[1], *sizes])
+                with suppress(psutil.TimeoutExpired):
+                    process.wait(0.2)
+            seconds = time.perf_counter() - started
+        finally:
+            end_session(process.pid)
+        output.seek(0)
+        log.seek(0)
+        if process.returncode:
+            sys.exit(f"{command} failed:\n{log.read()[-3000:]}")
+        return Finished(output.read().splitlines()[-1], seconds, peak)
