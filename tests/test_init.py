@@ -133,6 +133,10 @@ def test_two_words_make_a_label():
     [
         ("clack,x\n1,a\n0,b\n", "there is no column click; did you mean clack?"),
         ("click,x\n" + "1,a\n0,a\n0,b\n" * 40 + "7,b\n", "line 122, column click: the label '7' is not binary"),
+        (
+            "click,x\n" + "".join(f"{n % 2},{n}.5\n" for n in range(40)) + "1,#REF!\n",
+            "line 42, column x: '#REF!' is not a number",
+        ),
         ("click,x\n1,a\n1,b\n", "every row is positive"),
         ("click,x\n1,a\n0,a\n", r"no column besides the label can be a feature \(x: it has one value\)"),
         ("click,day\n1,01/02/2024\n0,03/02/2024\n", "column day: .* set data.day_first to true or false, with --set"),

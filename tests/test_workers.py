@@ -18,6 +18,8 @@ from ctrdist.workers import Workers
 
 SEVERAL = [pytest.param(2, marks=needs_sharding), pytest.param(3, marks=needs_sharding)]
 ANY = [1, *SEVERAL]
+# Batch norm over two rows, or over rows that have decayed to nearly nothing, magnifies float32's rounding.
+ILL_CONDITIONED = ("sgd, last batch of two", "decay strong enough to rescale the rows")
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +78,7 @@ def test_weights_match_plain_pytorch(case, size, job, results):
     for steps in (3, 20):
         batches = [batch.rows for batch in islice(endless(shuffler), steps)]
         expected = train_plainly(config, store.schema, start, batches, shuffler.steps_per_epoch, mean_weight)
-        assert_agree(results(size)[0][case][steps], expected)
+        assert_agree(results(size)[0][case][steps], expected, 3e-4 if case in ILL_CONDITIONED else 1e-5)
     assert (expected["table.user"] - start["table.user"]).abs().max() > 1e-2
 
 

@@ -23,11 +23,15 @@ _TIME_WORDS = "time|timestamp|stamp|ts|date|datetime|day|hour|at|epoch"
 _ORDER_WORDS = "hist|history|seq|sequence|recent|last|previous|prev"
 _LIST_WORDS = f"{_ORDER_WORDS}|tags|genres|genre|keywords|ids|list|categories|interests"
 _LOOSE_NUMBER = rf"{NUMBER}|[+\x{{2212}}-]?[\d.,' \x{{a0}}\x{{202f}}\x{{2019}}]*\d(e[+-]?\d+)?"
+_LOOSE_DATE = r".*\d[-/. ,].*\d\d.*"
+_WITH_UNIT = r"\p{Sc}\s?[\d.,]+|[\d.,]+\s?[\p{Sc}%]|[\d.,]+ \pL{1,4}"
+_STRAY_SHARE = 0.05
 _DIGIT_PATTERNS = {8: "%y%m%d%H", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _FEW_VALUES = 32
 _ROWS_FOR_BUCKETS = 5000
 _ROWS_FOR_ROW_ID = 20
 _SHORTEST_VECTOR = 2
+_ENTRIES_COMPARED = 32
 
 Spec = dict[str, Any]
 
@@ -55,7 +59,10 @@ class Column:
     @cached_property
     def _encoded(self) -> pa.DictionaryArray:
         values = self.values
-        if pa.types.is_nested(values.type):
+        if is_list(values) and not pa.types.is_nested(values.type.value_type):
+            starts = pc.list_slice(values, 0, _ENTRIES_COMPARED, return_fixed_size_list=False)
+            values = pc.binary_join(starts.cast(pa.list_(pa.string())), "|")
+        elif pa.types.is_nested(values.type):
             values = pa.array([str(value)[:200] if value else None for value in values.to_pylist()], pa.string())
         text = pc.utf8_trim_whitespace(pc.if_else(values.is_null(nan_is_null=True), None, values.cast(pa.string())))
         return text.fill_null("").dictionary_encode()
@@ -89,6 +96,15 @@ class Column:
         filled = self._written.is_valid().to_numpy(zero_copy_only=False)
         return self.distinct.to_numpy(zero_copy_only=False), np.bincount(self.codes)[filled]
 
+    def profile(self, guess: Guess) -> dict[str, Any]:
+        """Among ids, a word such as NA is a value like any other."""
+        missing, distinct = len(self.codes) - self.filled, len(self.distinct)
+        if guess.type == "categorical":
+            empty = pc.index(self._encoded.dictionary, "").as_py()
+            missing, distinct = int((self.codes == empty).sum()), len(self._written) - (empty >= 0)
+        summary = {"missing": missing / len(self.codes), "distinct": distinct}
+        return {"name": self.name, "type": guess.type, **summary, "note": guess.note}
+
     def named_like(self, words: str) -> bool:
         return not self._words.isdisjoint(words.split("|"))
 
@@ -96,7 +112,19 @@ class Column:
         """Raises BadValues if the values are of a clear kind, but can be read in two ways."""
         if pa.types.is_nested(self.values.type):
             return self._as_list("|") or Guess("nested", note="its values are neither ids nor numbers")
-        return self._as_time(spelling) or self._as_number(spelling) or self._as_text_list(spelling) or self._as_id()
+        quantity = self._as_time(spelling) or self._as_number(spelling) or self._but_for_strays(spelling)
+        return quantity or self._as_text_list(spelling) or self._as_id()
+
+    def _but_for_strays(self, spelling: Spelling) -> Guess | None:
+        """A few bad cells do not make prices or dates into ids. Reading the column will then name the first."""
+        for pattern in (_LOOSE_NUMBER, _LOOSE_DATE):
+            if matches(self.distinct[:100], pattern).mean() > 0.5:
+                fits = matches(self._written, pattern)[self.codes]
+                if (1 - _STRAY_SHARE) * self.filled <= fits.sum() < self.filled:
+                    others = Column(self.name, pc.if_else(fits, self.values, None))
+                    guess = others._as_time(spelling) or others._as_number(spelling)
+                    return guess if guess and guess.type not in ("categorical", "row id") else None
+        return None
 
     def _as_time(self, spelling: Spelling) -> Guess | None:
         patterns: list[str | None] = [None]
@@ -107,7 +135,7 @@ class Column:
             if not (like_unix or self.named_like(_TIME_WORDS)) or self.named_like(_ID_WORDS):
                 return None
             patterns.append(_DIGIT_PATTERNS.get(len(self.distinct[0].as_py())))
-        elif not _all_match(self.distinct, r".*\d[-/. ,].*\d\d.*"):
+        elif not _all_match(self.distinct, _LOOSE_DATE):
             return None
         for pattern in dict.fromkeys(patterns):
             try:
@@ -155,6 +183,8 @@ class Column:
         mostly_single = len(self.distinct) > 0.9 * self.filled
         if mostly_single and lengths.mean() > 50 and matches(self.distinct, r"(?s).*\s.*\s.*").mean() > 0.5:
             return Guess("text", note="free text")
+        if mostly_single and _all_match(self.distinct, _WITH_UNIT):
+            return Guess("text", note="numbers with a unit; without it they could be used")
         if self._never_repeats or len(self.distinct) > max(0.999 * self.filled, _ROWS_FOR_BUCKETS):
             return Guess("row id", note="no value repeats" if self._never_repeats else "hardly a value repeats")
         return _one("categorical")

@@ -160,9 +160,7 @@ def _describe(draft: Draft, guesses: dict[str, Guess], columns: dict[str, Column
             draft.features[feature] = spec
         if guess.type == "time" and guess.features:
             draft.time_column = draft.time_column or name
-        column = columns[name]
-        profile = {"missing": 1 - column.filled / draft.rows, "distinct": len(column.distinct), "note": guess.note}
-        draft.columns.append({"name": name, "type": guess.type, **profile})
+        draft.columns.append(columns[name].profile(guess))
     for name, cause in sample.unusable.items():
         draft.columns.append(
             {"name": name, "type": "-", "missing": None, "distinct": None, "note": f"left out; {cause}"}

@@ -64,7 +64,7 @@ def read_sample(inputs: Sequence[Input], label: str, reading: Reading, most_rows
     reader = open_input(first, reading.model_copy(update=settings), only_label, skips=reading.skip_bad_rows)
     if not reader.names:
         raise DataError(f"{first} has no rows")
-    label = reader.names[find_columns(reader, only_label)[label]]
+    label = reader.names[find_columns(reader, only_label)[label]].strip()
     if isinstance(reader, DelimitedReader) and reader.header and not reader.header.skip:
         settings["columns"] = tuple(reader.names)
     reading = reading.model_copy(update=settings)
@@ -72,9 +72,12 @@ def read_sample(inputs: Sequence[Input], label: str, reading: Reading, most_rows
     def read(names: Sequence[str]) -> tuple[dict[str, pa.Array], bool]:
         return _read(inputs, reading, Wanted.with_label(label, names), most_rows, meter)
 
-    counts = Counter(reader.names)
-    unusable = {name: "it has no name" for name in counts if not name.strip()}
-    unusable |= {name: "several columns have this name" for name, count in counts.items() if count > 1}
+    counts = Counter(name.strip() for name in reader.names)
+    unusable = {
+        name: "several columns have this name" if name else "it has no name"
+        for name, count in counts.items()
+        if count > 1 or not name
+    }
     names = [name for name in counts if name not in unusable]
     sparse_format = reader.format if isinstance(reader, SparseTextReader) else None
     if isinstance(reader, SparseTextReader):

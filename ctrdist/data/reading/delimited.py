@@ -3,7 +3,7 @@
 import csv
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 
 import numba
 import numpy as np
@@ -13,7 +13,7 @@ import pyarrow.csv
 from ctrdist.config import Layout
 from ctrdist.data.reading.chunk import Block, Chunk, Skipped, Wanted
 from ctrdist.data.reading.files import File
-from ctrdist.data.reading.header import Header, find_header
+from ctrdist.data.reading.header import Dialect, Header, find_header
 from ctrdist.data.reading.lines import Lines, read_lines
 from ctrdist.data.reading.tables import whole_columns
 from ctrdist.errors import DataError
@@ -22,23 +22,39 @@ _QUOTE, _LINE_FEED, _SPACE = b'"\n '
 
 
 @numba.njit(nogil=True, cache=True)
-def _last_break_outside_quotes(text: np.ndarray, delimiter: int) -> int:
-    end, quoted, may_open = 0, False, True
+def _find_records(text: np.ndarray, delimiter: int, quotes: bool) -> tuple[np.ndarray, int, bool]:
+    """The line that each record starts on, from 0; where the last ends; and whether Arrow reads the quotes rightly.
+
+    It does not if a quote opens after a space, or if a stray one swallows the lines up to the next.
+    """
+    starts = np.empty(len(text) // 2 + 1, np.int32)
+    count = line = first_line = end = 0
+    quoted, may_open, plain, previous = False, True, True, _LINE_FEED
     for position in range(len(text)):
         character = text[position]
-        if character == _QUOTE:
-            quoted, may_open = may_open and not quoted, may_open  # a doubled quote closes and opens again
+        if character == _QUOTE and quotes:
+            plain &= quoted or not may_open or previous != _SPACE or delimiter == _SPACE
+            quoted = may_open and not quoted  # a doubled quote closes, and opens again
         elif not quoted:
-            just_closed = position > 0 and text[position - 1] == _QUOTE
-            ends_value = character in (delimiter, _LINE_FEED)
+            just_closed = may_open and previous == _QUOTE
+            ends_value = (character == delimiter) | (character == _LINE_FEED)
+            plain &= ends_value or not just_closed or line == first_line
             may_open = ends_value or (may_open and character == _SPACE and not just_closed)
             if character == _LINE_FEED:
-                end = position + 1
-    return end
+                starts[count] = first_line
+                count += position > end
+                first_line, end = line + 1, position + 1
+        line += character == _LINE_FEED
+        previous = character
+    return starts[:count].copy(), end, plain
+
+
+def _records(text: bytes, dialect: Dialect) -> tuple[np.ndarray, int, bool]:
+    return _find_records(np.frombuffer(text, np.uint8), ord(dialect.delimiter), dialect.quotes)
 
 
 class DelimitedReader:
-    """Arrow parses a block unless something in it is unusual. Then the csv module does, which knows each row's line."""
+    """Arrow parses a block unless something in it is unusual. Then the csv module does, a row at a time."""
 
     def __init__(self, file: File, layout: Layout, wanted: Wanted, skips: bool) -> None:
         self._file, self._encoding, self._wanted, self._skips = file, layout.encoding, wanted, skips
@@ -52,26 +68,22 @@ class DelimitedReader:
         assert header is not None
 
         def record_end(text: bytes) -> int:
-            if not (header.dialect.quotes and b'"' in text):
-                return len(text)
-            return _last_break_outside_quotes(np.frombuffer(text, np.uint8), ord(header.dialect.delimiter))
+            return _records(text, header.dialect)[1] if header.dialect.quotes and b'"' in text else len(text)
 
         for lines in read_lines(self._file, self._encoding, skip=header.skip, record_end=record_end):
             yield Block(partial(self._parse, lines, header, positions), lines.fraction)
 
     def _parse(self, lines: Lines, header: Header, positions: dict[str, int]) -> Chunk:
         lines.check_encoding()
-        dialect, text = header.dialect, lines.text
-        quoted = dialect.quotes and b'"' in text
-        if not (quoted and (text.startswith(b' "') or b'\n "' in text or f'{dialect.separator} "'.encode() in text)):
-            with suppress(pa.ArrowInvalid):
-                columns, rows = _parse_with_arrow(text, header, positions)
-                # Arrow lets a stray quote swallow the rows after it, and takes bare separators for a row.
-                swallowed = quoted and rows != lines.count
-                if not swallowed and not (self._wanted.labelled and columns[str(self._wanted.label)].null_count):
-                    filled = cache(lambda: [n for n, line in enumerate(lines.split(), lines.first) if line])
-                    place = lambda row: lines.place(lines.first + row if rows == lines.count else filled()[row])  # noqa: E731
-                    return Chunk(columns, np.arange(rows), place, self._skips)
+        with suppress(pa.ArrowInvalid):
+            columns, rows = _parse_with_arrow(lines.text, header, positions)
+            starts, plain = np.arange(rows), True
+            if rows != lines.count or (header.dialect.quotes and b'"' in lines.text):
+                starts, _, plain = _records(lines.text, header.dialect)
+            # A row without a label may be bare separators, which Arrow takes for a row.
+            unlabelled = self._wanted.labelled and columns[str(self._wanted.label)].null_count
+            if plain and len(starts) == rows and not unlabelled:
+                return Chunk(columns, lines.first + starts.astype(np.int64), lines.place, self._skips)
         return self._parse_line_by_line(lines, header, positions)
 
     def _parse_line_by_line(self, lines: Lines, header: Header, positions: dict[str, int]) -> Chunk:

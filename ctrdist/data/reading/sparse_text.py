@@ -75,7 +75,7 @@ class SparseEntries:
             )
 
     def lists(self, values: pa.Array, lengths: np.ndarray) -> pa.Array:
-        return pa.ListArray.from_arrays(np.cumsum([0, *lengths], dtype=np.int32), values)
+        return pa.ListArray.from_arrays(np.cumsum(np.append(0, lengths), dtype=np.int32), values)
 
     def of_field(self, field: int) -> pa.Array:
         chosen = self.fields == field
