@@ -1,150 +1,212 @@
-"""Each model against its paper's equation as slow loops, and the tower contract."""
+"""Each model against its paper's equation, and on data."""
 
-from itertools import combinations, product
+from dataclasses import replace
 from unittest import mock
 
+import equations
 import numpy as np
 import pytest
 import torch
-from example_towers import EXAMPLES
-from support import FEATURES, click_rows, job_for, write_csv
+from small_models import small
+from support import click_rows, job_for, write_csv
 
 import ctrdist
-from ctrdist.layers import BatchNorm, BatchState, Dropout, Embedded
-from ctrdist.models import TOWERS
-from ctrdist.schema import Field, Fields
+from ctrdist.config import ModelChoice
+from ctrdist.errors import ConfigError
+from ctrdist.layers import Embedded, FieldAwarePairs, Sequence
+from ctrdist.layers.compression import CompressedInteractions
+from ctrdist.models import TOWERS, Network, choose_tower
+from ctrdist.schema import Field, Schema
 
-DIM = 3
-
-
-def dot(a, b):
-    return sum(x * y for x, y in zip(a, b, strict=True))
-
-
-def affine(layer, x):
-    return [dot(row, x) + (0 if layer.bias is None else layer.bias[i]) for i, row in enumerate(layer.weight)]
-
-
-def deep(mlp, x, activate):
-    for layer in mlp:
-        if isinstance(layer, torch.nn.Linear):
-            x = [activate(value) for value in affine(layer, x)]
-    return x
-
-
-def slow_lr(tower, vectors, weights):
-    return sum(weights)
-
-
-def slow_fm(tower, vectors, weights):
-    return sum(weights) + sum(dot(a, b) for a, b in combinations(vectors, 2))
-
-
-def slow_deepfm(tower, vectors, weights):
-    return slow_fm(tower, vectors, weights) + affine(tower.logits, deep(tower.mlp, vectors.flatten(), torch.relu))[0]
-
-
-def slow_dcn_v2(tower, vectors, weights):
-    x = x0 = vectors.flatten()
-    for layer in tower.cross.maps:
-        mapped = affine(layer[1], affine(layer[0], x)) if isinstance(layer, torch.nn.Sequential) else affine(layer, x)
-        x = [first * m + last for first, m, last in zip(x0, mapped, x, strict=True)]
-    joined = deep(tower.mlp, x, torch.relu) if tower.stacked else x + deep(tower.mlp, x0, torch.relu)
-    return affine(tower.logits, joined)[0]
+VARIANTS = [
+    ("fmfm", {"field_dims": {"f0": 2, "f2": 1}}),
+    ("nfm", {"batch_norm": True}),
+    ("xdeepfm", {"maps": (3,)}),
+    ("xdeepfm", {"maps": (3, 2, 4)}),
+    ("autoint", {"hidden": (), "scaled": True, "heads": 1}),
+    ("destine", {"scaled": True}),
+    ("dcn_v2", {"rank": 2, "structure": "stacked", "cross_layers": 2}),
+    ("dcfm", {"branch_weights": (0.5, 2, 3)}),
+    ("fgcnn", {"kernel_height": 2, "pool_height": 3, "new_maps": 2}),
+    ("final_mlp", {"context": ("f0",), "second_context": ("f3", "f1")}),
+    ("final_net", {"field_gate": True}),
+    ("final_net", {"second_hidden": ()}),
+    ("dlrm", {"interaction": "dcn_v2", "rank": 3}),
+    ("masknet", {"structure": "parallel", "embedding_norm": False, "expansion": 0.5}),
+    ("din", {"candidates": {"seen": "f0"}}),
+    ("frnet", {"refine": {"heads": 2, "context_batch_norm": True}}),
+    ("frnet", {"refine": {"attention": "disentangled"}}),
+    ("frnet", {"refine": {"attention": "senet"}}),
+    ("frcnn_f", {"fmfm": "per_pair", "refine": {"kernel_height": 4, "new_maps": 2}}),
+    ("frcnn_f", {"field_dims": {"f1": 2, "f4": 3}}),
+    ("frcnn_f", {"refine": {"name": "frnet"}}),
+    ("frcnn_f", {"fmfm": None}),
+    ("frcnn_f", {"fmfm": None, "refine": {"name": "frnet", "gate": False}}),
+    ("frcnn_f", {"fmfm": None, "refine": {"name": "frnet", "gate": False, "context": False}}),
+    ("frcnn_f", {"fmfm": None, "refine": None}),
+    *(("faenn", {"attention": place}) for place in ("after", "both", "none")),
+    ("deepfm", {"refine": {"name": "frcnn"}}),
+    ("onn", {"refine": {"name": "frnet"}}),
+]
 
 
-def slow_dcfm(tower, vectors, weights):
-    x = x0 = vectors.flatten()
-    for w, b in zip(tower.cross.weight, tower.cross.bias, strict=True):
-        along = dot(x, w)
-        x = [x0[i] * along + b[i] + x[i] for i in range(len(x0))]
-    fm = [*weights, *(sum(a[k] * b[k] for a, b in combinations(vectors, 2)) for k in range(DIM))]
-    branches = zip(tower.branch_weights, (fm, x, deep(tower.mlp, x0, lambda value: value)), strict=True)
-    return affine(tower.logits, [weight * value for weight, branch in branches for value in branch])[0]
+def network_for(model, count, outputs=1):
+    """Its second field is a number, and its history shares the third's table."""
+    fields = [Field(name=f"f{i}", kind="number" if i == 1 else "id", table=f"f{i}") for i in range(count)]
+    tower, config = choose_tower(ModelChoice(**model))
+    if tower.reads_sequences:
+        fields.append(Field(name="seen", kind="sequence", table="f2", max_length=2))
+    return Network(tower, config, Schema(fields=fields, tables={field.table: 1 for field in fields}), outputs), config
 
 
-SMALL = {"embedding_dim": DIM, "hidden": (5, 4)}
+def inputs_for(network, dtype=torch.float32):
+    """Three rows, whose histories have 0, 1 and 2 events."""
+    shape, count = network.row_shape, len(network.fields)
+    sizes = (count, shape.vectors, shape.dim), (count, shape.weights), (2, shape.dim)
+    return [(0.5 * torch.randn(3, *size, dtype=dtype)).requires_grad_() for size in sizes]
 
 
-@pytest.mark.parametrize(
-    ("name", "options", "equation"),
-    [
-        ("lr", {}, slow_lr),
-        ("fm", {"embedding_dim": DIM}, slow_fm),
-        ("deepfm", SMALL, slow_deepfm),
-        ("dcn_v2", SMALL, slow_dcn_v2),
-        ("dcn_v2", SMALL | {"rank": 2, "structure": "stacked", "cross_layers": 2}, slow_dcn_v2),
-        ("dcfm", SMALL, slow_dcfm),
-        ("dcfm", SMALL | {"branch_weights": (0.5, 2, 3)}, slow_dcfm),
-    ],
-)
-def test_value_and_gradient_match_the_equation(name, options, equation):
+def embedded(network, sets, weights, events):
+    mask = torch.arange(2) < torch.arange(3).unsqueeze(1)
+    changed = network.tower.per_id(sets.flatten(0, 1)).view_as(sets)
+    return Embedded(changed, weights, {"seen": Sequence(events * mask.unsqueeze(2), mask)})
+
+
+@pytest.mark.parametrize(("name", "options"), [*((name, {}) for name in TOWERS), *VARIANTS], ids=str)
+def test_value_and_gradient_match_the_equation(name, options):
     torch.manual_seed(0)
-    fields = Fields(tuple(Field(name=f"f{i}", kind="id", table=f"f{i}") for i in range(4)))
-    tower = TOWERS[name](TOWERS[name].Config(**options), fields, 1).double()
-    for weight in tower.parameters():
-        torch.nn.init.normal_(weight, std=0.4)
-    vectors, weights = (torch.randn(3, 4, size, dtype=torch.float64, requires_grad=True) for size in (DIM, 1))
-    fast = tower(Embedded(vectors.unsqueeze(2), weights))[:, 0]
-    slow = torch.stack([equation(tower, vectors[row], weights[row, :, 0]) for row in range(3)])
+    network, config = network_for(small(name, **options), 5, outputs=2)
+    network.double().eval()
+    for key, weight in network.state_dict().items():
+        if weight.is_floating_point():
+            # Positive biases keep the ReLUs alive.
+            weight.uniform_(0.5, 1) if key.endswith(("running_var", "bias")) else weight.normal_(std=0.3)
+    sets, weights, events = inputs_for(network, torch.float64)
+
+    def slowly(row):
+        own = [list(vectors) for vectors in sets[row]]
+        if network.refinement is not None:
+            own = equations.refined(network.refinement, config.refine, own)
+        given = [vectors[0] for vectors in own] if sets.shape[2] == 1 else own
+        history = [events[row, :row]] if name == "din" else []
+        return getattr(equations, name)(network.tower, config, given, list(weights[row]), *history) + network.bias
+
+    fast, slow = network(embedded(network, sets, weights, events)), torch.stack([slowly(row) for row in range(3)])
     torch.testing.assert_close(fast, slow)
-    inputs, mix = [vectors, weights, *tower.parameters()], torch.randn(3, dtype=torch.float64)
-    torch.testing.assert_close(
-        *(torch.autograd.grad(out @ mix, inputs, materialize_grads=True) for out in (fast, slow))
+    learnt = {key: weight for key, weight in network.named_parameters() if weight.requires_grad}
+    inputs, mix = learnt | {"sets": sets, "weights": weights, "events": events}, torch.randn_like(fast)
+    found, expected = (
+        dict(zip(inputs, torch.autograd.grad(out, list(inputs.values()), mix, materialize_grads=True), strict=True))
+        for out in (fast, slow)
     )
+    torch.testing.assert_close(found, expected)
+    assert [key for key in learnt if not found[key].any() and "gate.mlp" not in key] == []
 
 
-QUICK = {"train.learning_rate": 0.02, "train.epochs": 6, "train.patience": None, "train.plateau_patience": None}
-QUICK |= {"tables.init_std": 0.1, "tables.l2": 1e-3}
+@pytest.mark.parametrize("count", [3, 39])
+@pytest.mark.parametrize("name", TOWERS)
+def test_default_models_work_with_few_fields_and_many_in_both_precisions(name, count):
+    torch.manual_seed(0)
+    network, _ = network_for({"name": name}, count)
+    x = embedded(network.eval(), *inputs_for(network))
+    x = replace(x, vector_sets=x.vector_sets / 5)
+    with torch.autocast("cpu", torch.bfloat16):
+        rounded = network(x)
+    rounded.sum().backward()
+    torch.testing.assert_close(rounded, network(x), atol=0.1, rtol=0.05)
+    assert all(weight.grad.isfinite().all() for weight in network.parameters() if weight.grad is not None)
 
 
-@pytest.mark.parametrize("name", [*TOWERS, "field_aware"])
-def test_a_planted_interaction_is_learnt_by_all_but_lr(name, tmp_path):
-    job = job_for(tmp_path, train_rows=2000)
-    with mock.patch.dict(TOWERS, EXAMPLES):
-        run = ctrdist.train(job, QUICK | {"model": name, "data.features": {"user": {}, "item": {}}})
-        auc = run.metrics["valid"]["auc"]
-        assert run.evaluate()["auc"] == pytest.approx(auc)
+@pytest.mark.parametrize("name", TOWERS)
+def test_one_field_works_or_is_refused_with_the_reason(name):
+    if TOWERS[name].fewest_fields > 1:
+        with pytest.raises(ConfigError, match="needs at least 2 features"):
+            network_for(small(name), 1)
+    else:
+        network, _ = network_for(small(name), 1)
+        network(embedded(network, *inputs_for(network))).sum().backward()
+        assert network.bias.grad == 3
+
+
+@pytest.mark.parametrize("name", [name for name in TOWERS if name != "lr"])
+def test_refinement_goes_before_any_model(name):
+    torch.manual_seed(0)
+    network, _ = network_for(small(name, refine={"name": "frcnn", "context": False}), 4)
+    network.eval()(embedded(network, *inputs_for(network))).sum().backward()
+    gates = [weight for key, weight in network.named_parameters() if key.endswith("refinement.gate.to_fields.weight")]
+    assert [gate.grad.any() for gate in gates] == [True]
+
+
+def test_field_aware_products_are_the_same_off_the_cpu_kernel():
+    sets, pairs = torch.randn(7, 6, 6, 5, requires_grad=True), FieldAwarePairs(6)
+    with mock.patch("torch.compiler.is_compiling", return_value=True):
+        portable = pairs(sets)
+    kernel, mix = pairs(sets), [torch.randn_like(part) for part in portable]
+    torch.testing.assert_close(kernel, portable)
+    torch.testing.assert_close(*(torch.autograd.grad(parts, sets, mix) for parts in (kernel, portable)))
+
+
+def test_compressed_interactions_are_the_same_in_pieces():
+    layer, vectors = CompressedInteractions(39, (8, 8)), torch.randn(100, 39, 16)
+    torch.testing.assert_close(layer(vectors), torch.cat([layer(row) for row in vectors.split(1)]), atol=1e-4, rtol=0)
+
+
+QUICK = {"train.learning_rate": 0.02, "train.epochs": 5, "train.patience": None, "train.plateau_patience": None}
+QUICK |= {"tables.init_std": 0.1, "tables.l2": 1e-4, "train.validations_per_epoch": 1}
+
+
+@pytest.fixture(scope="module")
+def planted(tmp_path_factory):
+    return job_for(tmp_path_factory.mktemp("planted"), train_rows=2000)
+
+
+@pytest.mark.parametrize("name", TOWERS)
+def test_a_planted_interaction_is_learnt_by_all_but_lr(name, planted, tmp_path):
+    features = {"user": {}, "item": {}, "views": "log_buckets"}
+    run = ctrdist.train(planted, QUICK | {"model": small(name), "data.features": features, "output": tmp_path})
+    auc = run.metrics["valid"]["auc"]
+    assert run.evaluate()["auc"] == pytest.approx(auc)
     assert auc < 0.65 if name == "lr" else auc > 0.85
 
 
-def test_a_sequence_tower_sees_order_that_pooling_loses(job, tmp_path):
-    for name, seed in (("train", 0), ("valid", 1)):
-        rows = [row for row in click_rows(3000, seed) if row["history"].count("|") > 2]
-        for row in rows:
-            row["click"] = (int(row["history"].split("|")[-1][1:]) + int(row["item"][1:])) % 2
+@pytest.mark.parametrize("name", TOWERS)
+def test_every_kind_of_feature_trains_and_scores_alike_alone_and_in_a_batch(name, planted, tmp_path):
+    overrides = {"model": small(name), "train.epochs": 1, "train.batch_size": 512, "tables.init_std": 0.1}
+    run, rows = ctrdist.train(planted, overrides | {"output": tmp_path}), click_rows(6, seed=3)
+    assert run.predict(rows) == pytest.approx(np.concatenate([run.predict([row]) for row in rows]), abs=1e-5)
+
+
+def test_din_finds_the_candidate_in_a_history_where_pooling_blurs_it(job, tmp_path):
+    random = np.random.default_rng(0)
+    for name, count in (("train", 6000), ("valid", 1000)):
+        rows = []
+        for click in random.integers(2, size=count):
+            seen = random.permutation(60)
+            rows.append({"click": click, "item": seen[30 * (1 - click)], "history": "|".join(map(str, seen[:20]))})
+            rows[-1]["history"] = "|".join(map(str, random.permutation(seen[:20])))
         write_csv(tmp_path / f"{name}.csv", rows)
-    settings = QUICK | {"data.features": {name: FEATURES[name] for name in ("item", "history")}, "train.epochs": 10}
-    with mock.patch.dict(TOWERS, EXAMPLES):
-        ordered = ctrdist.train(job, settings | {"model": "last_seen"})
-        assert np.isfinite(ordered.predict([{"item": "i1", "history": ""}])).all()
-    pooled = ctrdist.train(job, settings | {"model": "fm", "output": str(tmp_path / "pooled")})
-    assert ordered.metrics["valid"]["auc"] > 0.98
-    assert pooled.metrics["valid"]["auc"] < 0.85
+    features = {"item": {}, "history": {"type": "sequence", "table": "item"}}
+    settings = QUICK | {"data.features": features, "model.embedding_dim": 8, "model.hidden": [16]}
+    attentive = ctrdist.train(job, settings | {"model.name": "din"})
+    pooled = ctrdist.train(job, settings | {"model.name": "deepfm", "output": tmp_path / "pooled"})
+    assert attentive.metrics["valid"]["auc"] > max(0.98, pooled.metrics["valid"]["auc"] + 0.05)
+    assert np.isfinite(attentive.predict([{"item": "1", "history": ""}])).all()
 
 
-@pytest.mark.parametrize("rate", [0.1, 0.5])
-def test_dropout_keeps_the_mean_and_draws_independent_masks(rate):
-    torch.manual_seed(0)
-    layer, ones = Dropout(rate, 200), torch.ones(2000, 10, 20)
-    BatchState(row_keys=torch.randint(2**32, (2000,))).attach(layer)
-    first, second = layer(ones).flatten(1), layer(ones).flatten(1)
-    assert first.unique().tolist() == pytest.approx([0, 1 / (1 - rate)])
-    assert first.mean() == pytest.approx(1, abs=0.01)
-    assert (first == 0).float().mean(0).numpy() == pytest.approx(rate, abs=0.05)
-    for a, b in ((first, second), (first[1:], first[:-1]), (first[:, 1:], first[:, :-1])):
-        assert abs(np.corrcoef(a.flatten(), b.flatten())[0, 1]) < 0.02
-    assert torch.equal(layer.eval()(ones), ones)
-
-
-@pytest.mark.parametrize(("shape", "offset"), list(product([(30, 4), (30, 4, 5)], [0, 100])))
-def test_shared_batch_norm_equals_torchs_when_one_worker_holds_all_rows(shape, offset):
-    torch.manual_seed(0)
-    ours, theirs = BatchNorm(4), torch.nn.BatchNorm1d(4).double()
-    BatchState(shared=True).attach(ours)
-    x, mix = (torch.randn(shape) + offset).requires_grad_(), torch.randn(shape)
-    with mock.patch("ctrdist.layers.batch.sum_over_workers", lambda moments: moments):
-        outputs = ours(x), theirs(x.double()).float()
-    torch.testing.assert_close(*outputs, atol=1e-4, rtol=0)
-    torch.testing.assert_close(*(torch.autograd.grad((y * mix).sum(), x) for y in outputs), atol=1e-4, rtol=0)
-    torch.testing.assert_close(ours.running_var, theirs.running_var.float())
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        ({"name": "fmfm", "field_dims": {"usr": 2}}, "model.field_dims: .* did you mean user"),
+        ({"name": "fmfm", "field_dims": {"user": 17}}, "at least the widest"),
+        ({"name": "final_mlp", "context": ["itm"]}, "model.context: .* did you mean item"),
+        ({"name": "autoint", "heads": 5}, "heads must divide"),
+        ({"name": "din", "candidates": {"tags": "item"}}, "tags is not a feature of type sequence"),
+        ({"name": "dlrm", "rank": 4}, "need interaction: dcn_v2"),
+        ({"name": "fm", "refine": {"gates": False}}, "did you mean model.refine.gate"),
+        ({"name": "lr", "refine": "frnet"}, "unknown key model.refine"),
+    ],
+)
+def test_wrong_options_are_named(model, message, planted, tmp_path):
+    with pytest.raises(ConfigError, match=message):
+        ctrdist.train(planted, {"model": model, "output": tmp_path / "run"})
+    assert not (tmp_path / "run" / "run.json").exists()

@@ -10,16 +10,19 @@ from ctrdist.artifacts.run import RunFolder, identity
 from ctrdist.cluster.embedded import train_on_workers
 from ctrdist.config import Config, ConfigLike, Overrides, load_config
 from ctrdist.data import preparation
+from ctrdist.models.catalog import search_working_directory
 from ctrdist.progress import Note, Progress, silent
 from ctrdist.stack import installed_versions, require_sharding
 from ctrdist.training.defaults import resolve_for_rows, resolve_hardware
 from ctrdist.training.loop import run_training
+from ctrdist.training.memory import require_memory
 from ctrdist.workers import Workers
 
 
 def train(config: ConfigLike, overrides: Overrides = (), *, progress: Progress = silent) -> Run:
     """Prepares the data if need be, trains, and tests the best weights. A finished run is returned as it is."""
     job = load_config(config, overrides)
+    search_working_directory(job.model)
     folder = RunFolder(job.output)
     job = resolve_hardware(job, folder.record()["identity"]["train.precision"] if folder.holds_results else None)
     if job.cluster.workers > 1:
@@ -34,6 +37,7 @@ def train(config: ConfigLike, overrides: Overrides = (), *, progress: Progress =
         if folder.finished:
             progress(Note(f"{folder.path} has already finished; these are its results."))
         else:
+            require_memory(job, store.schema)
             if folder.holds_results:
                 progress(Note(f"{folder.path} did not finish, so its training starts again."))
             folder.begin(job, _record(wanted, store))

@@ -94,9 +94,9 @@ def prepared(summary: Mapping[str, Any]) -> str:
 def models(entries: Sequence[Mapping[str, Any]]) -> str:
     lines = []
     for entry in entries:
-        lines.append(f"{entry['name']:8} {entry['task']:6} {entry['description']}")
+        lines.append(f"{entry['name']:11} {entry['task']:6} {entry['description']}")
         if options := " ".join(f"{key}={json.dumps(v, separators=(',', ':'))}" for key, v in entry["options"].items()):
-            lines.append(f"{'':15} {options}")
+            lines.append(f"{'':18} {options}")
     return "\n".join(lines)
 
 

@@ -26,11 +26,13 @@ class TrainConfig(Settings):
     epochs: PositiveInt = 10
     batch_size: Auto[PositiveInt] = None
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
-    optimizer: Literal["adam", "sgd"] = "adam"
+    optimizer: Literal["adam", "sgd", "adagrad", "rmsprop"] = "adam"
     learning_rate: NonNegativeFloat = 1e-3
+    l2: NonNegativeFloat = 0.0
     average_steps: PositiveInt = 100
     validations_per_epoch: PositiveInt = 4
     monitor: Literal["auc", "logloss"] = "auc"
+    anneal: Literal["cosine"] | None = None
     plateau_patience: PositiveInt | None = 3
     plateau_factor: Annotated[float, Field(gt=0, lt=1)] = 0.3
     patience: PositiveInt | None = 8

@@ -1,5 +1,6 @@
 """From a batch's codes to a tower's input, through each distinct row once."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -51,7 +52,10 @@ class RowSource(Protocol):
 
 
 class Embedder:
-    def __init__(self, fields: Fields, source: RowSource) -> None:
+    def __init__(
+        self, fields: Fields, source: RowSource, per_id: Callable[[Tensor], Tensor] = lambda rows: rows
+    ) -> None:
+        self._per_id = per_id
         self._fields, self._source, self._groups = fields, source, fields.groups
         self._single = [field for field in fields if field.single]
         self._others = [field for field in (*fields, *fields.sequences) if not field.single]
@@ -89,7 +93,7 @@ class Embedder:
         return Bags(slots, self._to_device(rows.ragged(LIST + field.name).lengths.astype(np.int64)), scales)
 
     def __call__(self, lookup: Lookup) -> Embedded:
-        table, shape = self._source.fetch(lookup), self._source.layout.shape
+        table, shape = self._per_id(self._source.fetch(lookup)), self._source.layout.shape
         cut = shape.vectors * shape.dim
         vectors, weights = (part.unflatten(0, lookup.slots.shape) for part in gather(table, lookup.slots.view(-1), cut))
         if lookup.scales is not None:

@@ -1,10 +1,14 @@
 """Blocks that towers are built from."""
 
+from ctrdist.layers.attention import InteractingLayers, SelfAttention, SqueezeExcitation
 from ctrdist.layers.batch import BatchNorm, BatchState, Dropout
 from ctrdist.layers.cross import MatrixCross, VectorCross
 from ctrdist.layers.embedded import Embedded, Sequence
+from ctrdist.layers.field_aware import FieldAwarePairs
+from ctrdist.layers.generation import FeatureGeneration
 from ctrdist.layers.interactions import pairwise_sum, pairwise_vector
 from ctrdist.layers.mlp import MLP, Activation, Logits
+from ctrdist.layers.pairs import FieldMatrices, Pairs
 
 __all__ = [
     "MLP",
@@ -13,9 +17,16 @@ __all__ = [
     "BatchState",
     "Dropout",
     "Embedded",
+    "FeatureGeneration",
+    "FieldAwarePairs",
+    "FieldMatrices",
+    "InteractingLayers",
     "Logits",
     "MatrixCross",
+    "Pairs",
+    "SelfAttention",
     "Sequence",
+    "SqueezeExcitation",
     "VectorCross",
     "pairwise_sum",
     "pairwise_vector",

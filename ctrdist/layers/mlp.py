@@ -1,7 +1,6 @@
 """Fully connected layers."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Literal
 
 import torch
@@ -9,18 +8,36 @@ from torch import Tensor, nn
 
 from ctrdist.layers.batch import BatchNorm, Dropout
 
-Activation = Literal["relu", "tanh", "gelu", "none"]
+Activation = Literal["relu", "tanh", "sigmoid", "gelu", "prelu", "dice", "none"]
 
-_ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
-    "relu": partial(nn.ReLU, inplace=True),
-    "tanh": nn.Tanh,
-    "gelu": nn.GELU,
+
+class Dice(nn.Module):
+    """A PReLU whose bend is smooth and lies at the batch's mean (Zhou et al., KDD 2018)."""
+
+    def __init__(self, units: int) -> None:
+        super().__init__()
+        self.norm, self.slope = BatchNorm(units), nn.Parameter(torch.zeros(units))
+        self.norm.requires_grad_(False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        share = self.norm(x).sigmoid()
+        return x * (share + (1 - share) * self.slope)
+
+
+_ACTIVATIONS: dict[str, Callable[[int], nn.Module]] = {
+    "relu": lambda _: nn.ReLU(inplace=True),
+    "tanh": lambda _: nn.Tanh(),
+    "sigmoid": lambda _: nn.Sigmoid(),
+    "gelu": lambda _: nn.GELU(),
+    "prelu": nn.PReLU,
+    "dice": Dice,
     "none": nn.Identity,
 }
+"""Each makes an activation for a number of units."""
 
 
 class MLP(nn.Sequential):
-    """Hidden layers, from (batch, inputs) to (batch, width)."""
+    """Hidden layers, from (batch, inputs) to (batch, width). `linear` is called with inputs, units and a bias flag."""
 
     def __init__(
         self,
@@ -29,16 +46,20 @@ class MLP(nn.Sequential):
         *,
         dropout: float = 0.0,
         batch_norm: bool = False,
+        normalise_inputs: bool = False,
         activation: Activation = "relu",
+        linear: Callable[[int, int, bool], nn.Module] = nn.Linear,
     ) -> None:
         super().__init__()
         self.width = inputs
+        if normalise_inputs:
+            self.add_module("norm", BatchNorm(inputs))
         for number, units in enumerate(hidden):
             # Batch norm cancels a bias. Its gradient would be rounding noise, which Adam scales up to full steps.
-            self.add_module(f"linear{number}", nn.Linear(self.width, units, bias=not batch_norm))
+            self.add_module(f"linear{number}", linear(self.width, units, not batch_norm))
             if batch_norm:
                 self.add_module(f"norm{number}", BatchNorm(units))
-            self.add_module(f"activation{number}", _ACTIVATIONS[activation]())
+            self.add_module(f"activation{number}", _ACTIVATIONS[activation](units))
             if dropout:
                 self.add_module(f"dropout{number}", Dropout(dropout, units))
             self.width = units

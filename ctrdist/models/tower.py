@@ -1,14 +1,16 @@
 """The contract between a model and everything else."""
 
-from typing import Any, ClassVar
+from collections.abc import Iterable
+from typing import Any, ClassVar, Self
 
-import torch
-from pydantic import PositiveInt
+from pydantic import PositiveInt, model_validator
 from torch import Tensor, nn
 
 from ctrdist.config import Probability, Settings
+from ctrdist.errors import ConfigError, suggestion
 from ctrdist.layers import MLP, Activation, Embedded
-from ctrdist.schema import Fields, RowShape, Schema
+from ctrdist.layers.refinement import RefineConfig
+from ctrdist.schema import Fields
 
 
 class TowerConfig(Settings):
@@ -17,6 +19,8 @@ class TowerConfig(Settings):
 
 class EmbeddingConfig(TowerConfig):
     embedding_dim: PositiveInt = 16
+    normalise_embeddings: bool = False
+    refine: RefineConfig | None = None
 
 
 class DeepConfig(EmbeddingConfig):
@@ -27,19 +31,41 @@ class DeepConfig(EmbeddingConfig):
     batch_norm: bool = False
     activation: Activation = "relu"
 
-    def mlp(self, inputs: int) -> MLP:
-        return MLP(inputs, self.hidden, dropout=self.dropout, batch_norm=self.batch_norm, activation=self.activation)
+    def mlp(self, inputs: int, **changes: Any) -> MLP:
+        return MLP(inputs, **self.model_dump(include={"hidden", "dropout", "batch_norm", "activation"}) | changes)
+
+
+class AttentionConfig(DeepConfig):
+    """The options of a model with an MLP and self-attention over fields."""
+
+    attention_dim: PositiveInt = 32
+    heads: PositiveInt = 2
+    scaled: bool = False
+
+    @model_validator(mode="after")
+    def _heads_fit(self) -> Self:
+        if self.attention_dim % self.heads:
+            raise ValueError("heads must divide attention_dim")
+        return self
 
 
 class Tower(nn.Module):
-    """Maps embedded fields to (batch, outputs). It knows nothing of tables, workers, devices, losses or optimisers."""
+    """Maps embedded fields to (batch, outputs). It knows nothing of tables, workers, devices, losses or optimisers.
+
+    It may instead return (members, batch, outputs): their mean is then the output, and each member learns to match it.
+    """
 
     Config: ClassVar[type[TowerConfig]]
     task: ClassVar[str] = "click"
     first_order: ClassVar[bool] = False
     """Whether each id has a weight for each output, in `Embedded.weights`."""
+    field_aware: ClassVar[bool] = False
+    """Whether each id has a vector for each field, in `Embedded.vector_sets`."""
     reads_sequences: ClassVar[bool] = False
     """Whether histories arrive in `Embedded.sequences`. Otherwise they are pooled like lists."""
+    refines_itself: ClassVar[bool] = False
+    """Whether the tower applies `config.refine`. Otherwise its vectors arrive refined."""
+    fewest_fields: ClassVar[int] = 1
 
     def __init__(self, config: Any, fields: Fields, outputs: int) -> None:
         super().__init__()
@@ -47,25 +73,20 @@ class Tower(nn.Module):
     @classmethod
     def vectors_per_id(cls, config: Any, fields: Fields) -> int:
         """How many vectors of `config.embedding_dim` numbers each id holds."""
-        return 1 if isinstance(config, EmbeddingConfig) else 0
+        return len(fields) if cls.field_aware else int(isinstance(config, EmbeddingConfig))
+
+    def per_id(self, vectors: Tensor) -> Tensor:
+        """Changes (ids, vectors per id, dim), each id on its own. It runs once for each distinct id of a batch."""
+        return vectors
 
     def forward(self, x: Embedded) -> Tensor:
         raise NotImplementedError
 
 
-class Network(nn.Module):
-    """A tower and the bias of its outputs: all of a model but its tables."""
-
-    def __init__(self, tower: type[Tower], config: TowerConfig, schema: Schema, outputs: int) -> None:
-        super().__init__()
-        self.fields = Fields.of(schema, keep_sequences=tower.reads_sequences)
-        self.row_shape = RowShape(
-            vectors=tower.vectors_per_id(config, self.fields),
-            dim=config.embedding_dim if isinstance(config, EmbeddingConfig) else 0,
-            weights=outputs if tower.first_order else 0,
-        )
-        self.tower = tower(config, self.fields, outputs)
-        self.bias = nn.Parameter(torch.zeros(outputs))
-
-    def forward(self, x: Embedded) -> Tensor:
-        return self.tower(x).float() + self.bias
+def positions_of(names: Iterable[str], fields: Fields, key: str) -> list[int]:
+    """Where the fields lie that the option `key` names, each by its own name or by its group's."""
+    known = fields.groups | {field.name: [position] for position, field in enumerate(fields)}
+    for name in names:
+        if name not in known:
+            raise ConfigError(f"model.{key}: there is no feature or group {name}; {suggestion(name, known)}")
+    return list(dict.fromkeys(position for name in names for position in known[name]))

@@ -15,23 +15,25 @@ from ctrdist.tasks import TASKS, Metrics, Task
 from ctrdist.workers import Workers
 
 DIVERGED = "training diverged to numbers that are not finite; lower train.learning_rate or tables.learning_rate"
-_BLOCKS_PER_BATCH = 4
+_NARROW_ROW = 1024
 
 
 class Scorer:
     def __init__(self, network: Network, tables: RowSource) -> None:
-        self._network, self._embedder = network, Embedder(network.fields, tables)
+        self._network, self._embedder = network, Embedder(network.fields, tables, network.per_id)
+        # Large batches save little on wide rows, and would leave the processor's cache.
+        self._blocks = 4 if len(network.fields) * network.row_shape.width <= _NARROW_ROW else 1
         self.task = TASKS[network.tower.task]
 
     def outputs(self, rows: Rows) -> np.ndarray:
-        size = _BLOCKS_PER_BATCH * BLOCK_ROWS
+        size = self._blocks * BLOCK_ROWS
         batches = (rows.between(start, start + size) for start in range(0, len(rows), size))
         return np.concatenate([self._forward(self._embedder.plan(batch)) for batch in batches])
 
     def evaluate(self, rows: RowSet, workers: Workers, meter: Meter) -> Metrics:
         """Exact metrics over all rows. Each worker scores a share, and all get the result."""
         outputs, truths = [], []
-        batches = in_order(rows, _BLOCKS_PER_BATCH, workers.rank, workers.size)
+        batches = in_order(rows, self._blocks, workers.rank, workers.size)
         for batch, lookup in prefetch((batch, self._embedder.plan(batch.rows)) for batch in batches):
             outputs.append(self._forward(lookup)[: len(batch.span)])
             truths.append(batch.rows.only(LABELS, WEIGHTS).between(0, len(batch.span)))

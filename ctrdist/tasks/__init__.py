@@ -18,6 +18,9 @@ class Task(Protocol):
 
     def loss_sum(self, outputs: Tensor, labels: Tensor, weights: Tensor | None) -> Tensor: ...
 
+    def divergence_sum(self, outputs: Tensor, taught: Tensor, weights: Tensor | None) -> Tensor:
+        """How far outputs are from a teacher's, for distillation."""
+
     def scores(self, outputs: np.ndarray) -> np.ndarray:
         """What `predict` returns, one float32 a row."""
 

@@ -21,21 +21,33 @@ class Click:
     def loss_sum(self, outputs: Tensor, labels: Tensor, weights: Tensor | None) -> Tensor:
         return functional.binary_cross_entropy_with_logits(outputs[:, 0], labels, weights, reduction="sum")
 
+    def divergence_sum(self, outputs: Tensor, taught: Tensor, weights: Tensor | None) -> Tensor:
+        targets = taught[:, 0].sigmoid()
+        return self.loss_sum(outputs, targets, weights) - self.loss_sum(taught, targets, weights)
+
     def scores(self, outputs: np.ndarray) -> np.ndarray:
         return np.exp(-np.logaddexp(0, -outputs[:, 0].astype(np.float64))).astype(np.float32)
 
     def metrics(self, outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray | None = None) -> Metrics:
         """AUC is taken over the float32 scores that `predict` writes, so that anyone can reproduce it from them."""
         logits, scores, positive = outputs[:, 0].astype(np.float64), self.scores(outputs), labels == 1
-        logloss, rate, mean_score = (
-            float(np.average(values.astype(np.float64), weights=weights))
-            for values in (np.logaddexp(0, np.where(positive, -logits, logits)), positive, scores)
-        )
+        flagged = scores >= 0.5
+
+        def mean(values: np.ndarray) -> float:
+            return float(np.average(values.astype(np.float64, copy=False), weights=weights))
+
+        logloss, rate = mean(np.logaddexp(0, np.where(positive, -logits, logits))), mean(positive)
+        flagged_rate, hit_rate = mean(flagged), mean(flagged & positive)
         metrics: Metrics = {
             "auc": None,
             "logloss": logloss,
             "normalized_entropy": None,
-            "calibration": mean_score / rate if rate else None,
+            "calibration": mean(scores) / rate if rate else None,
+            "rmse": math.sqrt(mean(np.square(scores.astype(np.float64) - positive))),
+            "accuracy": mean(flagged == positive),
+            "precision": hit_rate / flagged_rate if flagged_rate else None,
+            "recall": hit_rate / rate if rate else None,
+            "f1": 2 * hit_rate / (rate + flagged_rate) if rate + flagged_rate else None,
             "rows": len(labels),
         }
         counted = positive if weights is None else positive[weights > 0]

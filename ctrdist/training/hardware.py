@@ -11,12 +11,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 
-import psutil
 import torch
 
 from ctrdist.config import ClusterConfig
 from ctrdist.errors import InstallError
-from ctrdist.workers import Workers
 
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
 
@@ -44,19 +42,6 @@ def has_compiler(device: str) -> bool:
     headers = Path(sysconfig.get_path("include"), "Python.h").exists()
     compiler = shutil.which(os.environ.get("CXX", "clang++" if platform.system() == "Darwin" else "g++"))
     return headers and compiler is not None and (device == "cpu" or find_spec("triton") is not None)
-
-
-def require_memory(table_bytes: int, workers: Workers) -> None:
-    """Refuses tables that cannot fit, before the system would kill the process for them."""
-    if workers.device.type == "cuda":
-        memory = torch.cuda.get_device_properties(workers.device).total_memory * workers.size
-    else:
-        memory = psutil.virtual_memory().total
-    if table_bytes > memory:
-        raise InstallError(
-            f"the tables need {table_bytes / 1e9:,.1f} GB, and there are {memory / 1e9:,.1f} GB; "
-            "lower model.embedding_dim, or raise data.min_count"
-        )
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,8 +23,14 @@ from ctrdist.layers import BatchState, Embedded
 from ctrdist.models import Network, choose_tower
 from ctrdist.tasks import TASKS
 from ctrdist.training.averaging import WeightAverage
-from ctrdist.training.hardware import require_memory
 from ctrdist.workers import Workers
+
+_OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
+    "adam": partial(torch.optim.Adam, fused=True),
+    "sgd": partial(torch.optim.SGD, fused=True),
+    "adagrad": partial(torch.optim.Adagrad, foreach=True),
+    "rmsprop": partial(torch.optim.RMSprop, foreach=True),
+}
 
 
 @dataclass(frozen=True)
@@ -56,9 +63,8 @@ class Learner:
         self._state = BatchState(shared=workers.size > 1)
         self._state.attach(self.network)
         layout = RowLayout(schema, self.network.row_shape)
-        require_memory(layout.bytes(layout.rows), workers)
         self.tables = Tables(layout, config.tables, config.train.seed, workers)
-        self._embedder = Embedder(self.network.fields, self.tables)
+        self._embedder = Embedder(self.network.fields, self.tables, self.network.per_id)
 
         # All dense gradients are views of one buffer, which one exchange sums.
         weights = [weight for weight in self.network.parameters() if weight.requires_grad]
@@ -66,10 +72,10 @@ class Learner:
         self._gradients = torch.zeros(sum(weight.numel() for weight in dense), device=workers.device)
         for weight, gradient in zip(dense, self._gradients.split([weight.numel() for weight in dense]), strict=True):
             weight.grad = gradient.view_as(weight)
-        groups: list[dict[str, Any]] = [{"params": weights}]
+        groups: list[dict[str, Any]] = [{"params": weights, "weight_decay": config.train.l2}]
         if self.tables.dense_rows:
             groups.append({"params": [self.tables.dense], "weight_decay": config.tables.l2})
-        self._optimizer = {"adam": torch.optim.Adam, "sgd": torch.optim.SGD}[config.train.optimizer](groups, fused=True)
+        self._optimizer = _OPTIMIZERS[config.train.optimizer](groups)
         averaged = [*self.network.state_dict().values(), self.tables.dense]
         self.average = WeightAverage(averaged, config.train.average_steps)
         self._full_batch_loss: Callable[[Embedded, Tensor, Tensor | None], Tensor] = self._loss_sum
@@ -113,5 +119,9 @@ class Learner:
 
     def _loss_sum(self, embedded: Embedded, labels: Tensor, weights: Tensor | None) -> Tensor:
         with torch.autocast(self._workers.device.type, torch.bfloat16, enabled=self._config.precision == "bfloat16"):
-            outputs = self.network(embedded)
-        return self.task.loss_sum(outputs + self._sampling_shift, labels, weights)
+            members = self.network.members(embedded) + self._sampling_shift
+        outputs = members.mean(0)
+        loss = self.task.loss_sum(outputs, labels, weights)
+        if len(members) > 1:
+            loss = loss + sum(self.task.divergence_sum(member, outputs.detach(), weights) for member in members)
+        return loss

@@ -18,7 +18,7 @@ from ctrdist.progress import Meter, Note, Progress, silent
 from ctrdist.scoring.scorer import DIVERGED, Scorer
 from ctrdist.training.hardware import tuned_process
 from ctrdist.training.learner import Learner
-from ctrdist.training.schedule import Plateau, validation_steps
+from ctrdist.training.schedule import Plateau, annealing, validation_steps
 from ctrdist.workers import Workers
 
 
@@ -74,6 +74,10 @@ class _Training:
         if self._workers.leads:
             self._folder.finish(metrics)
 
+    @property
+    def _rate_factor(self) -> float:
+        return self._plateau.rate_factor * annealing(self._config.train, self._steps / self._steps_per_epoch)
+
     def _describe(self) -> None:
         tables, train, size = self._learner.tables, self._config.train, self._workers.size
         placement = "sharded by TorchRec" if size > 1 and tables.sparse else "sparse"
@@ -92,7 +96,7 @@ class _Training:
         meter = Meter(f"Epoch {epoch + 1}/{self._config.train.epochs}", self._progress)
         loss, rows, since = torch.zeros((), dtype=torch.float64, device=workers.device), 0, time.perf_counter()
         for step, given in enumerate(prefetch(learner.prepare(batch, number) for number, batch in batches), 1):
-            loss += learner.step(given, self._plateau.rate_factor)
+            loss += learner.step(given, self._rate_factor)
             rows += given.batch.size
             self._steps += 1
             meter.add(given.batch.size, step / self._steps_per_epoch)
@@ -116,7 +120,7 @@ class _Training:
             "step": self._steps,
             "epoch": self._steps / self._steps_per_epoch,
             "train_loss": loss,
-            "rate_factor": self._plateau.rate_factor,
+            "rate_factor": self._rate_factor,
             "rows_per_second": rows / seconds,
         }
         line = f"epoch {point['epoch']:5.2f}  train loss {loss:.4f}"

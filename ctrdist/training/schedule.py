@@ -1,4 +1,4 @@
-"""What validation decides: the best weights, cuts in the learning rate, and when to stop."""
+"""The learning rate over a run, which weights are the best, and when to stop."""
 
 import math
 
@@ -26,6 +26,11 @@ class Plateau:
     @property
     def exhausted(self) -> bool:
         return self._config.patience is not None and self._flat >= self._config.patience
+
+
+def annealing(config: TrainConfig, epochs_done: float) -> float:
+    """The factor on all rates that depends on time alone."""
+    return (1 + math.cos(math.pi * epochs_done / config.epochs)) / 2 if config.anneal else 1.0
 
 
 def validation_steps(steps_per_epoch: int, validations: int) -> set[int]:

@@ -31,8 +31,13 @@ def install_peers(environment: Path) -> Path:
     python, done = environment / "bin" / "python", environment / "installed"
     if not done.exists():
         subprocess.run([sys.executable, "-m", "venv", environment], check=True)
-        subprocess.run([python, "-m", "pip", "install", "-q", "-r", HERE / "peers.txt"], check=True)
-        subprocess.run([python, "-m", "pip", "install", "-q", "--no-deps", "torchrec==1.8.0"], check=True)
+        for arguments in (
+            ["-r", HERE / "peers.txt"],
+            ["--no-deps", "torchrec==1.8.0"],
+            # The last release whose package holds the models. It asks for Python 3.6, and runs on later ones.
+            ["--no-deps", "--ignore-requires-python", "--target", environment / "zoo", "fuxictr==1.2.2"],
+        ):
+            subprocess.run([python, "-m", "pip", "install", "-q", *arguments], check=True)
         done.touch()
     return python
 

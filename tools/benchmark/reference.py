@@ -4,14 +4,12 @@ The job: DeepFM, 39 Criteo-shaped fields of synthetic data, 1.2 million table ro
 A run's rate is the median over whole epochs after the first, which warms up and compiles. It leaves out validation.
 """
 
-import json
 import re
 import statistics
 import sys
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise, product
 from pathlib import Path
@@ -20,69 +18,14 @@ from typing import Annotated, Any
 import numpy as np
 import torch
 import typer
-import yaml
-from harness import HERE, PEERS, Peers, install_peers, run
+from harness import HERE, PEERS, Peers, install_peers
+from jobs import HIDDEN, Result, export_for_peers, time_ours, time_peer, write_job
 
-import ctrdist
-from ctrdist.config import load_config
-from ctrdist.config.presets import CRITEO_IDS
-from ctrdist.data.preparation import prepare
-from ctrdist.data.rows import IDS, LABELS
-from ctrdist.data.synthetic import KAGGLE_CARDINALITIES, write_criteo_log
 from ctrdist.training.hardware import has_compiler, has_fast_bfloat16, tuned_process
 
-DIM, HIDDEN, BATCH = 16, [400, 400, 400], 4096
+DIM, BATCH = 16, 4096
 REFERENCE_MAX_IDS = 153_000  # brings Kaggle's 33.8 million ids down to 1.2 million
 LIMIT = "matrix products alone"
-
-
-@dataclass(frozen=True)
-class Result:
-    rows_per_second: float
-    peak_gb: tuple[float, float] = (0, 0)
-    """Of all processes together, and of the largest."""
-
-
-def write_job(folder: Path, rows: int, epochs: int, max_ids: int | None) -> Path:
-    """Hashing gives the tables their full size, however few rows the log has."""
-    folder.mkdir()
-    write_criteo_log(folder / "train.tsv", rows, max_ids=max_ids)
-    write_criteo_log(folder / "valid.tsv", 2 * BATCH, seed=1, max_ids=max_ids)
-    sizes = zip(CRITEO_IDS, KAGGLE_CARDINALITIES, strict=True)
-    features = {name: {"hash_buckets": min(size, max_ids or size)} for name, size in sizes}
-    files = {"root": str(folder), "train": "train.tsv", "valid": "valid.tsv", "cache": str(folder / "cache")}
-    config = {
-        "data": {"preset": "criteo", "features": features, **files},
-        "model": {"name": "deepfm", "embedding_dim": DIM, "hidden": HIDDEN},
-        "train": {"epochs": epochs, "batch_size": BATCH, "validations_per_epoch": 1, "patience": None},
-        "cluster": {"device": "cpu"},
-    }
-    (folder / "job.yaml").write_text(yaml.safe_dump(config))
-    ctrdist.prepare(folder / "job.yaml")
-    return folder / "job.yaml"
-
-
-def export_for_peers(job: Path) -> None:
-    config = load_config(job)
-    store = prepare(config.data)
-    train = store.rows("train")
-    rows = train.read(np.arange(len(train.block_sizes)))
-    columns: dict[str, Any] = dict(zip(store.schema.tables, rows.array(IDS).T, strict=True))
-    np.savez(job.with_name("peer_rows.npz"), label=rows.array(LABELS).astype(np.int32), **columns)
-    settings = {"embedding_dim": DIM, "hidden": HIDDEN, "batch_size": BATCH, "epochs": config.train.epochs, "l2": 1e-5}
-    job.with_name("peer_job.json").write_text(json.dumps({"tables": store.schema.tables, **settings}))
-
-
-def time_ours(job: Path, workers: int, precision: str, compiled: bool) -> Result:
-    with tempfile.TemporaryDirectory(dir=job.parent) as output:
-        settings = f"cluster.workers={workers} train.precision={precision} train.compile={compiled}".split()
-        peak = run([sys.executable, "-m", "ctrdist", "train", job, f"output={output}", *settings]).peak_gb
-        return Result(statistics.median(point["rows_per_second"] for point in ctrdist.load(output).curves[1:]), peak)
-
-
-def time_peer(command: list[Any]) -> Result:
-    finished = run(command)
-    return Result(statistics.median(json.loads(finished.last_line)[1:]), finished.peak_gb)
 
 
 def time_matrix_products(precision: str) -> Result:
@@ -134,8 +77,8 @@ def main(
     best = "bfloat16" if has_fast_bfloat16("cpu") else "float32"
     mode = "compiled" if has_compiler("cpu") else "eager"
     with tempfile.TemporaryDirectory(prefix="ctrdist-benchmark-") as scratch:
-        job = write_job(Path(scratch, "reference"), rows, epochs, REFERENCE_MAX_IDS)
-        full = write_job(Path(scratch, "full"), rows, epochs, None)
+        job = write_job(Path(scratch, "reference"), rows, epochs, REFERENCE_MAX_IDS, DIM, BATCH)
+        full = write_job(Path(scratch, "full"), rows, epochs, None, DIM, BATCH)
         export_for_peers(job)
 
         def peer(script: str, *arguments: Any) -> Result:

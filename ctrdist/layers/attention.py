@@ -1,0 +1,71 @@
+"""Ways to weigh vectors by the others beside them."""
+
+import torch
+from torch import Tensor, nn
+
+
+class SelfAttention(nn.Module):
+    """softmax(Q K') V in each head, from (batch, n, inputs) to (batch, n, width) (Vaswani et al., NeurIPS 2017).
+
+    With `disentangled`, queries and keys are centred, and every row adds one more softmax, whose query comes from the
+    mean input (Xu et al., CIKM 2021).
+    """
+
+    def __init__(
+        self, inputs: int, width: int, heads: int = 1, *, scaled: bool = False, disentangled: bool = False
+    ) -> None:
+        super().__init__()
+        self.heads, self.scale = heads, (width // heads) ** -0.5 if scaled else 1.0
+        self.query, self.key, self.value = (nn.Linear(inputs, width, bias=False) for _ in range(3))
+        self.unary_query = nn.Linear(inputs, width, bias=False) if disentangled else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.unary_query is None:
+            return self._attend(x @ (self.scale * self.query.weight.T), x)
+        # Centring the keys too would shift a row's scores all alike, which softmax ignores.
+        mean = x.mean(1, keepdim=True)
+        queries = torch.cat([self.query(x - mean), self.unary_query(mean)], 1)
+        pairwise, unary = self._attend(self.scale * queries, x).split([x.shape[1], 1], 1)
+        return pairwise + unary
+
+    def _attend(self, queries: Tensor, x: Tensor) -> Tensor:
+        q, k, v = (
+            part.unflatten(2, (self.heads, -1)).transpose(1, 2) for part in (queries, self.key(x), self.value(x))
+        )
+        # On so few vectors, this is faster than scaled_dot_product_attention.
+        return ((q @ k.transpose(2, 3)).softmax(3) @ v).transpose(1, 2).flatten(2)
+
+
+class InteractingLayers(nn.Module):
+    """AutoInt's layers, x' = relu(attention(x) + W x), from (batch, fields, inputs) to (batch, fields, width)."""
+
+    def __init__(
+        self, inputs: int, width: int, heads: int, layers: int, *, scaled: bool, disentangled: bool = False
+    ) -> None:
+        super().__init__()
+        sizes = [inputs] + [width] * (layers - 1)
+        self.attentions = nn.ModuleList(
+            SelfAttention(size, width, heads, scaled=scaled, disentangled=disentangled) for size in sizes
+        )
+        self.residuals = nn.ModuleList(nn.Linear(size, width, bias=False) for size in sizes)
+
+    def forward(self, x: Tensor) -> Tensor:
+        for attention, residual in zip(self.attentions, self.residuals, strict=True):
+            x = (attention(x) + residual(x)).relu_()
+        return x
+
+
+class SqueezeExcitation(nn.Module):
+    """Scales each field of (batch, fields, dim) by a weight made from all fields' means (Hu et al., CVPR 2018)."""
+
+    def __init__(self, fields: int, reduction: int = 3) -> None:
+        super().__init__()
+        self.squeeze = nn.Linear(fields, max(fields // reduction, 1))
+        self.excite = nn.Linear(self.squeeze.out_features, fields)
+        # Vectors start near zero, so with biases of any sign some of these ReLUs would start dead.
+        nn.init.ones_(self.squeeze.bias)
+        nn.init.constant_(self.excite.bias, 1.0)
+        nn.init.uniform_(self.excite.weight, 0, 1 / self.squeeze.out_features)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x * self.excite(self.squeeze(x.mean(2)).relu()).relu().unsqueeze(2)

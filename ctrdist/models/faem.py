@@ -1,0 +1,60 @@
+from typing import Literal
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor, nn
+
+from ctrdist.layers import (
+    Embedded,
+    FieldAwarePairs,
+    Logits,
+    SelfAttention,
+)
+from ctrdist.models.tower import EmbeddingConfig, Tower
+from ctrdist.schema import Fields
+
+
+class _OwnAttention(nn.Module):
+    """Scaled self-attention with a residual path, among each of (..., vectors, dim)."""
+
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        self.attention = SelfAttention(dim, dim, scaled=True)
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        return vectors + self.attention(vectors.flatten(0, -3)).view_as(vectors)
+
+
+class FAEM(Tower):
+    """FAENN's low-order part: a linear map of attended field-aware vectors and their products (Shen and Han).
+
+    Before the interaction, attention runs among an id's own vectors; after it, among a field's element-wise products.
+    """
+
+    class Config(EmbeddingConfig):
+        embedding_dim: PositiveInt = 10
+        attention: Literal["before", "after", "both", "none"] = "before"
+
+    first_order = field_aware = True
+
+    def __init__(self, config: Config, fields: Fields, outputs: int) -> None:
+        super().__init__(config, fields, outputs)
+        self.before = _OwnAttention(config.embedding_dim) if config.attention in ("before", "both") else None
+        self.after = _OwnAttention(config.embedding_dim) if config.attention in ("after", "both") else None
+        self.pairs = FieldAwarePairs(len(fields))
+        self.low_order = Logits(len(fields) * config.embedding_dim + self.pairs.count, outputs)
+
+    def per_id(self, vectors: Tensor) -> Tensor:
+        return vectors if self.before is None else self.before(vectors)
+
+    def interact(self, sets: Tensor) -> Tensor:
+        """The direct vectors and each pair's product, as (batch, fields * dim + pairs)."""
+        direct, products = self.pairs(sets)
+        if self.after is not None:
+            attended = self.after(sets * sets.transpose(1, 2)).sum(3)
+            products = self.pairs.of(attended + attended.transpose(1, 2)) / 2  # each pair is in two fields' sets
+        return torch.cat([direct.flatten(1), products], 1)
+
+    def forward(self, x: Embedded) -> Tensor:
+        """Maps vectors (batch, fields, fields, dim) to logits (batch, outputs)."""
+        return x.first_order + self.low_order(self.interact(x.vector_sets))

@@ -1,0 +1,26 @@
+from torch import Tensor
+
+from ctrdist.layers import (
+    Embedded,
+    Logits,
+)
+from ctrdist.models.faem import FAEM
+from ctrdist.models.tower import DeepConfig
+from ctrdist.schema import Fields
+
+
+class FAENN(FAEM):
+    """FAEM, plus an MLP over the same vectors and products, batch-normalised (Shen and Han)."""
+
+    class Config(FAEM.Config, DeepConfig):
+        batch_norm: bool = True
+
+    def __init__(self, config: Config, fields: Fields, outputs: int) -> None:
+        super().__init__(config, fields, outputs)
+        self.mlp = config.mlp(self.low_order.in_features, normalise_inputs=config.batch_norm)
+        self.logits = Logits(self.mlp.width, outputs)
+
+    def forward(self, x: Embedded) -> Tensor:
+        """Maps vectors (batch, fields, fields, dim) to logits (batch, outputs)."""
+        features = self.interact(x.vector_sets)
+        return x.first_order + self.low_order(features) + self.logits(self.mlp(features))

@@ -1,0 +1,54 @@
+from typing import Literal
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor, nn
+
+from ctrdist.layers import (
+    Embedded,
+    FieldMatrices,
+    pairwise_sum,
+)
+from ctrdist.layers.refinement import RefineConfig, Refinement
+from ctrdist.models.fmfm import WidthsConfig
+from ctrdist.models.tower import Tower
+from ctrdist.schema import Fields
+
+
+class FRCNNF(Tower):
+    """FRCNN-F: a factorization machine over refined embeddings and FmFM's products of the raw ones.
+
+    The products are d-vectors, (v_i M_ij) * v_j, for each pair or summed for each field j.
+    """
+
+    class Config(WidthsConfig):
+        embedding_dim: PositiveInt = 20
+        refine: RefineConfig | None = RefineConfig()
+        fmfm: Literal["per_field", "per_pair"] | None = "per_field"
+
+    first_order = True
+    fewest_fields = 2
+    refines_itself = True
+    used: Tensor
+
+    def __init__(self, config: Config, fields: Fields, outputs: int) -> None:
+        super().__init__(config, fields, outputs)
+        count, dim = len(fields), config.embedding_dim
+        self.register_buffer("used", config.used_columns(fields), persistent=False)
+        self.widening = nn.Parameter(torch.eye(dim).repeat(count, 1, 1)) if config.field_dims else None
+        self.refinement = Refinement(config.refine, count, dim) if config.refine else nn.Identity()
+        self.products = FieldMatrices(count, dim) if config.fmfm else None
+        self.per_pair = config.fmfm == "per_pair"
+
+    def forward(self, x: Embedded) -> Tensor:
+        """Maps vectors (batch, fields, dim) to logits (batch, outputs)."""
+        raw = widened = x.vectors
+        if self.widening is not None:
+            raw = raw * self.used
+            widened = torch.einsum("bfi,fij->bfj", raw, self.widening).to(raw.dtype)
+        vectors = self.refinement(widened.unsqueeze(2)).squeeze(2)
+        if self.products is not None:
+            vectors = torch.cat(
+                [vectors, self.products.per_pair(raw) if self.per_pair else self.products.per_field(raw)], 1
+            )
+        return x.first_order + pairwise_sum(vectors)
