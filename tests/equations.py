@@ -327,7 +327,7 @@ def masknet(tower, c, v, w):
     if c.embedding_norm:
         x = join([*map(normalised, v, tower.norm.weight.chunk(len(v)), tower.norm.bias.chunk(len(v)))])
     if c.structure == "parallel":
-        return head(tower, join([masked(block, x) for block in tower.blocks]))
+        return head(tower, join(*(masked(block, x) for block in tower.blocks)))
     for block in tower.blocks:
         x = masked(block, x)
     return head(tower, x)

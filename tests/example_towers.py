@@ -1,23 +1,9 @@
-"""Towers that use the parts of the contract that no shipped model does yet."""
+"""A user's own towers, which tests name by import path."""
 
 import torch
 
 from ctrdist.layers import Logits
-from ctrdist.models.tower import EmbeddingConfig, Tower
-
-
-class FieldAware(Tower):
-    """An FFM: each id has a vector for each field."""
-
-    Config = EmbeddingConfig
-
-    @classmethod
-    def vectors_per_id(cls, config, fields):
-        return len(fields)
-
-    def forward(self, x):
-        products = (x.vector_sets * x.vector_sets.transpose(1, 2)).sum(3)
-        return products.triu(1).sum((1, 2)).unsqueeze(1)
+from ctrdist.models import EmbeddingConfig, Tower
 
 
 class LastSeen(Tower):
@@ -36,4 +22,19 @@ class LastSeen(Tower):
         return self.logits((history.vectors * newest.unsqueeze(2)).sum(1) * x.group("item")[:, 0])
 
 
-EXAMPLES = {"field_aware": FieldAware, "last_seen": LastSeen}
+class Flat(Tower):
+    """Forgets that outputs have two dimensions."""
+
+    Config = EmbeddingConfig
+
+    def forward(self, x):
+        return x.vectors.sum((1, 2))
+
+
+class Peeking(Tower):
+    """Reads a value, which cannot be done while the tower is being sized."""
+
+    Config = EmbeddingConfig
+
+    def forward(self, x):
+        return x.vectors.sum((1, 2)).unsqueeze(1) / (1 + x.vectors.abs().max().item())

@@ -6,7 +6,7 @@ from unittest import mock
 
 import numpy as np
 import torch
-from example_towers import EXAMPLES
+from small_models import small
 from support import store_for
 
 from ctrdist.artifacts.run import RunFolder
@@ -25,6 +25,7 @@ from ctrdist.workers import Workers
 _SGD = {"train.optimizer": "sgd", "tables.optimizer": "sgd", "train.learning_rate": 0.05, "tables.learning_rate": 0.1}
 _NORMED = {"model.batch_norm": True, "tables.init_std": 0.1, "train.batch_size": 16}
 _SPARSE, _MIXED = {"tables.dense_below": 0}, {"tables.dense_below": 250}
+_GENTLE = _SGD | _SPARSE | {"tables.init_std": 0.3, "train.learning_rate": 0.005, "tables.learning_rate": 0.01}
 _RICH = {
     "data.train": "rich.csv",
     "data.valid": None,
@@ -51,8 +52,9 @@ PLAIN_CASES = {
 }
 OTHER_CASES = {
     "dropout": _NORMED | _SGD | _MIXED | {"model.dropout": 0.3},
-    **{name: _SGD | _MIXED | {"model": name, "tables.init_std": 0.3, "train.batch_size": 13} for name in EXAMPLES},
-    **{name: _SGD | _SPARSE | {"model": name, "tables.init_std": 0.1} for name in ("lr", "dcn_v2", "dcfm")},
+    "own tower": _SGD | _MIXED | {"model": "example_towers:LastSeen", "tables.init_std": 0.3, "train.batch_size": 13},
+    "refined": _GENTLE | {"model": small("ffm", normalise_embeddings=True, refine={"context_dropout": 0.2})},
+    **{name: _GENTLE | {"model": small(name)} for name in TOWERS},
 }
 COMPILED = OTHER_CASES["dropout"] | {"train.compile": True}
 TINY = {"2 rows": "two.csv", "12 rows": "twelve.csv", "13 rows": "thirteen.csv", "files of 0, 1, 100": "part-*.csv"}
@@ -115,9 +117,8 @@ def run_worker(rank, size, job, folder, compile_too):
 
 def run_all(workers, job, folder, compile_too):
     rank, size, results = workers.rank, workers.size, {}
-    with mock.patch.dict(TOWERS, EXAMPLES):
-        for name, overrides in (PLAIN_CASES | OTHER_CASES | ({"compiled": COMPILED} if compile_too else {})).items():
-            results[name] = take_steps(job, overrides, workers, [1.0] * 20, {3, 20})
+    for name, overrides in (PLAIN_CASES | OTHER_CASES | ({"compiled": COMPILED} if compile_too else {})).items():
+        results[name] = take_steps(job, overrides, workers, [1.0] * 20, {3, 20})
     results["rates"] = take_steps(job, _NORMED | _MIXED, workers, [0.0, 0.1, 0.0], {1, 2, 3})
     for name, files in TINY.items():
         overrides = {"data.train": files, "data.features": {"serial": {}, "item": {}}, "train.batch_size": 4}

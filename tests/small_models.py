@@ -9,7 +9,7 @@ _SMALL = {
     "gate_hidden": (3,),
     "bottom_hidden": (6,),
     "fm_hidden": (6,),
-    "blocks": (8, 8),
+    "blocks": (12, 8),
     "maps": (2, 3),
     "kernel_height": 3,
     "attention_dim": 4,

@@ -1,6 +1,7 @@
 """The store, the shuffle and the lookup."""
 
 import tracemalloc
+from types import SimpleNamespace
 from unittest import mock
 
 import lmdb
@@ -162,7 +163,9 @@ def small_tables(sizes, seed=0, **settings):
 def test_a_code_outside_its_table_is_an_error(code, dense_below):
     schema, tables = small_tables({"a": 3, "b": 9}, dense_below=dense_below)
     with pytest.raises(DataError, match=f"field a: code {code} is outside its table of 3 rows"):
-        Embedder(Fields(schema.fields), tables).plan(Rows({"ids": np.array([[2, 8], [code, 0]], np.int32)}))
+        Embedder(SimpleNamespace(fields=Fields(schema.fields)), tables).plan(
+            Rows({"ids": np.array([[2, 8], [code, 0]], np.int32)})
+        )
 
 
 def test_a_rows_start_depends_on_seed_table_and_row_alone():

@@ -1,8 +1,18 @@
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn.metrics import log_loss, roc_auc_score
+from sklearn.metrics import (
+    accuracy_score,
+    f1_score,
+    log_loss,
+    precision_score,
+    recall_score,
+    roc_auc_score,
+    root_mean_squared_error,
+)
+from torch.distributions import Bernoulli, kl_divergence
 
 from ctrdist.tasks import TASKS
 
@@ -23,6 +33,28 @@ def test_metrics_equal_scikit_learn_with_ties(rows):
     constant = log_loss(labels, np.full(len(labels), np.mean(labels)))
     assert metrics["normalized_entropy"] == pytest.approx(metrics["logloss"] / constant)
     assert metrics["calibration"] == pytest.approx(scores.sum() / sum(labels))
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_threshold_metrics_equal_scikit_learn(weighted):
+    random = np.random.default_rng(0)
+    logits, weights = random.integers(-4, 4, (300, 1)).astype(np.float32), random.random(300) if weighted else None
+    labels, scores = (logits[:, 0] + random.normal(size=300) > 1).astype(np.float32), CLICK.scores(logits)
+    metrics = CLICK.metrics(logits, labels, weights)
+    assert metrics["rmse"] == pytest.approx(root_mean_squared_error(labels, scores, sample_weight=weights))
+    truths = {"accuracy": accuracy_score, "precision": precision_score, "recall": recall_score, "f1": f1_score}
+    for name, truth in truths.items():
+        assert metrics[name] == pytest.approx(truth(labels, scores >= 0.5, sample_weight=weights))
+
+
+def test_precision_is_undefined_when_nothing_is_flagged():
+    assert [measure([-1, -2], [0, 1])[name] for name in ("precision", "recall", "f1")] == [None, 0, 0]
+
+
+def test_distillation_is_the_divergence_from_the_teacher():
+    student, teacher = torch.randn(2, 9, 1, dtype=torch.float64)
+    truth = kl_divergence(Bernoulli(logits=teacher), Bernoulli(logits=student)).sum()
+    torch.testing.assert_close(CLICK.divergence_sum(student, teacher, None), truth)
 
 
 def test_constant_scores_give_one_half():

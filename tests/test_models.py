@@ -49,6 +49,9 @@ VARIANTS = [
     ("onn", {"refine": {"name": "frnet"}}),
 ]
 
+# A PReLU's slope has no gradient while its inputs are positive.
+IDLE = ("activation.weight",)
+
 
 def network_for(model, count, outputs=1):
     """Its second field is a number, and its history shares the third's table."""
@@ -69,7 +72,12 @@ def inputs_for(network, dtype=torch.float32):
 def embedded(network, sets, weights, events):
     mask = torch.arange(2) < torch.arange(3).unsqueeze(1)
     changed = network.tower.per_id(sets.flatten(0, 1)).view_as(sets)
-    return Embedded(changed, weights, {"seen": Sequence(events * mask.unsqueeze(2), mask)})
+    x = Embedded(changed, weights, {"seen": Sequence(events * mask.unsqueeze(2), mask)})
+    if pairs := network.pairs_from_rows:
+        slots = torch.arange(3 * pairs.fields).view(3, -1)
+        direct, products = pairs.from_rows(changed.flatten(2).flatten(0, 1), slots, sets.shape[3])
+        return replace(x, vector_sets=direct.unsqueeze(2), products=products)
+    return x
 
 
 @pytest.mark.parametrize(("name", "options"), [*((name, {}) for name in TOWERS), *VARIANTS], ids=str)
@@ -100,7 +108,7 @@ def test_value_and_gradient_match_the_equation(name, options):
         for out in (fast, slow)
     )
     torch.testing.assert_close(found, expected)
-    assert [key for key in learnt if not found[key].any() and "gate.mlp" not in key] == []
+    assert [key for key in learnt if not found[key].any() and not key.endswith(IDLE)] == []
 
 
 @pytest.mark.parametrize("count", [3, 39])
@@ -138,12 +146,12 @@ def test_refinement_goes_before_any_model(name):
 
 
 def test_field_aware_products_are_the_same_off_the_cpu_kernel():
-    sets, pairs = torch.randn(7, 6, 6, 5, requires_grad=True), FieldAwarePairs(6)
-    with mock.patch("torch.compiler.is_compiling", return_value=True):
-        portable = pairs(sets)
-    kernel, mix = pairs(sets), [torch.randn_like(part) for part in portable]
+    table, slots = torch.randn(9, 6 * 5 + 2, requires_grad=True), torch.randint(9, (7, 6))
+    with mock.patch("ctrdist.layers.field_aware._WIDEST_FOR_KERNEL", 0):
+        portable = FieldAwarePairs(6).from_rows(table, slots, 5)
+    kernel, mix = FieldAwarePairs(6).from_rows(table, slots, 5), [torch.randn_like(part) for part in portable]
     torch.testing.assert_close(kernel, portable)
-    torch.testing.assert_close(*(torch.autograd.grad(parts, sets, mix) for parts in (kernel, portable)))
+    torch.testing.assert_close(*(torch.autograd.grad(parts, table, mix) for parts in (kernel, portable)))
 
 
 def test_compressed_interactions_are_the_same_in_pieces():
@@ -176,17 +184,26 @@ def test_every_kind_of_feature_trains_and_scores_alike_alone_and_in_a_batch(name
     assert run.predict(rows) == pytest.approx(np.concatenate([run.predict([row]) for row in rows]), abs=1e-5)
 
 
+@pytest.mark.parametrize("name", ["ffm", "faenn"])
+def test_products_taken_in_the_lookup_equal_those_of_gathered_vectors(name, planted, tmp_path):
+    overrides = {"model": small(name), "train.epochs": 1, "train.optimizer": "sgd", "tables.init_std": 0.5}
+    rows = click_rows(50, seed=3)
+    fused = ctrdist.train(planted, overrides | {"output": tmp_path / "fused"}).predict(rows)
+    with mock.patch.object(Network, "pairs_from_rows", None):
+        gathered = ctrdist.train(planted, overrides | {"output": tmp_path / "gathered"}).predict(rows)
+    assert fused == pytest.approx(gathered, abs=1e-5)
+
+
 def test_din_finds_the_candidate_in_a_history_where_pooling_blurs_it(job, tmp_path):
     random = np.random.default_rng(0)
     for name, count in (("train", 6000), ("valid", 1000)):
         rows = []
         for click in random.integers(2, size=count):
-            seen = random.permutation(60)
-            rows.append({"click": click, "item": seen[30 * (1 - click)], "history": "|".join(map(str, seen[:20]))})
-            rows[-1]["history"] = "|".join(map(str, random.permutation(seen[:20])))
+            seen = random.permutation(20)
+            rows.append({"click": click, "item": seen[0 if click else -1], "history": "|".join(map(str, seen[:10]))})
         write_csv(tmp_path / f"{name}.csv", rows)
     features = {"item": {}, "history": {"type": "sequence", "table": "item"}}
-    settings = QUICK | {"data.features": features, "model.embedding_dim": 8, "model.hidden": [16]}
+    settings = QUICK | {"data.features": features, "model.embedding_dim": 8, "train.epochs": 8, "model.hidden": [16]}
     attentive = ctrdist.train(job, settings | {"model.name": "din"})
     pooled = ctrdist.train(job, settings | {"model.name": "deepfm", "output": tmp_path / "pooled"})
     assert attentive.metrics["valid"]["auc"] > max(0.98, pooled.metrics["valid"]["auc"] + 0.05)

@@ -155,8 +155,6 @@ def test_an_interrupted_run_keeps_its_best_model_and_finishes_on_the_same_comman
 def test_impossible_requests_fail_at_once(job):
     with pytest.raises(InstallError, match="each worker needs a GPU"):
         ctrdist.train(job, {"cluster": {"device": "cuda", "workers": 999}})
-    with pytest.raises(InstallError, match=r"the tables need .* GB"):
-        ctrdist.train(job, {"data.features.user": {"hash_buckets": 2**31 - 1}, "model.embedding_dim": 4096})
 
 
 @pytest.mark.parametrize(

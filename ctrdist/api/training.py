@@ -37,7 +37,7 @@ def train(config: ConfigLike, overrides: Overrides = (), *, progress: Progress =
         if folder.finished:
             progress(Note(f"{folder.path} has already finished; these are its results."))
         else:
-            require_memory(job, store.schema)
+            require_memory(job, store.schema, store.manifest.sets["train"].rows)
             if folder.holds_results:
                 progress(Note(f"{folder.path} did not finish, so its training starts again."))
             folder.begin(job, _record(wanted, store))

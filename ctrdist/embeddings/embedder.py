@@ -1,6 +1,5 @@
 """From a batch's codes to a tower's input, through each distinct row once."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -13,7 +12,7 @@ from ctrdist.data.rows import IDS, LIST, NUMBERS, SCALES, VECTOR, Rows
 from ctrdist.embeddings.kernels import distinct_in_two, gather
 from ctrdist.embeddings.layout import RowLayout
 from ctrdist.errors import DataError
-from ctrdist.layers import Embedded, Sequence
+from ctrdist.layers import Embedded, FieldAwarePairs, Sequence
 from ctrdist.schema import Field, Fields
 
 
@@ -51,11 +50,21 @@ class RowSource(Protocol):
         """The values of the lookup's distinct rows."""
 
 
+class RowReader(Protocol):
+    """The network that the rows are for."""
+
+    fields: Fields
+
+    @property
+    def pairs_from_rows(self) -> FieldAwarePairs | None:
+        """Given if field-aware products are all that it needs of the vectors v_ij."""
+
+    def per_id(self, rows: Tensor) -> Tensor: ...
+
+
 class Embedder:
-    def __init__(
-        self, fields: Fields, source: RowSource, per_id: Callable[[Tensor], Tensor] = lambda rows: rows
-    ) -> None:
-        self._per_id = per_id
+    def __init__(self, reader: RowReader, source: RowSource) -> None:
+        self._reader, fields = reader, reader.fields
         self._fields, self._source, self._groups = fields, source, fields.groups
         self._single = [field for field in fields if field.single]
         self._others = [field for field in (*fields, *fields.sequences) if not field.single]
@@ -93,18 +102,23 @@ class Embedder:
         return Bags(slots, self._to_device(rows.ragged(LIST + field.name).lengths.astype(np.int64)), scales)
 
     def __call__(self, lookup: Lookup) -> Embedded:
-        table, shape = self._per_id(self._source.fetch(lookup)), self._source.layout.shape
+        table, shape = self._reader.per_id(self._source.fetch(lookup)), self._source.layout.shape
         cut = shape.vectors * shape.dim
-        vectors, weights = (part.unflatten(0, lookup.slots.shape) for part in gather(table, lookup.slots.view(-1), cut))
-        if lookup.scales is not None:
-            vectors, weights = vectors * lookup.scales.unsqueeze(2), weights * lookup.scales.unsqueeze(2)
-        if others := [_pooled(table, lookup.others[field.name]) for field in self._fields if not field.single]:
-            pooled = torch.stack(others, 1)
-            vectors, weights = torch.cat([vectors, pooled[..., :cut]], 1), torch.cat([weights, pooled[..., cut:]], 1)
+        others = [_pooled(table, lookup.others[field.name]) for field in self._fields if not field.single]
         sequences = {
             field.name: _padded(table, lookup.others[field.name], field.max_length, cut)
             for field in self._fields.sequences
         }
+        if pairs := self._reader.pairs_from_rows:
+            own, products = _field_aware(pairs, table, lookup, others, shape.dim)
+            vectors, weights = own.split([shape.dim, shape.weights], 2)
+            return Embedded(vectors.unsqueeze(2), weights, sequences, self._groups, products)
+        vectors, weights = (part.unflatten(0, lookup.slots.shape) for part in gather(table, lookup.slots.view(-1), cut))
+        if lookup.scales is not None:
+            vectors, weights = vectors * lookup.scales.unsqueeze(2), weights * lookup.scales.unsqueeze(2)
+        if others:
+            pooled = torch.stack(others, 1)
+            vectors, weights = torch.cat([vectors, pooled[..., :cut]], 1), torch.cat([weights, pooled[..., cut:]], 1)
         return Embedded(vectors.unflatten(2, (shape.vectors, shape.dim)), weights, sequences, self._groups)
 
     def _table_rows(self, codes: np.ndarray, fields: list[Field]) -> np.ndarray:
@@ -121,6 +135,20 @@ class Embedder:
 
     def _to_device(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self._source.device)
+
+
+def _field_aware(
+    pairs: FieldAwarePairs, table: Tensor, lookup: Lookup, pooled: list[Tensor], dim: int
+) -> tuple[Tensor, Tensor]:
+    slots = lookup.slots
+    if pooled:  # each becomes a row of its own
+        added = len(table) + torch.arange(len(pooled) * len(slots), device=slots.device).view(len(pooled), -1)
+        table, slots = torch.cat([table, *pooled]), torch.cat([slots, added.T], 1)
+    own, products = pairs.from_rows(table, slots, dim)
+    if lookup.scales is None:
+        return own, products
+    scales = functional.pad(lookup.scales, (0, len(pooled)), value=1).unsqueeze(2)
+    return own * scales, products * pairs.of(scales * scales.mT)
 
 
 def _pooled(table: Tensor, bags: Bags) -> Tensor:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+import torch
 from torch import Tensor
 
 
@@ -25,6 +26,8 @@ class Embedded:
     """(batch, fields, outputs): first-order weights. The last size is 0 unless the tower asks for them."""
     sequences: dict[str, Sequence] = field(default_factory=dict)
     groups: dict[str, list[int]] = field(default_factory=dict)
+    products: Tensor = field(default_factory=lambda: torch.empty(0))
+    """(batch, pairs), for a field-aware tower: each pair's <v_ij, v_ji>. `vectors` is then each field's v_ii."""
 
     @property
     def vectors(self) -> Tensor:

@@ -1,4 +1,7 @@
-"""Products of field-aware vectors, where field i holds one vector for each field j (Juan et al., RecSys 2016)."""
+"""Products of field-aware vectors, where field i holds a vector v_ij for each field j (Juan et al., RecSys 2016).
+
+A batch's vectors would be by far a step's largest tensor, so on CPU the products are taken straight from table rows.
+"""
 
 from typing import Any
 
@@ -9,58 +12,78 @@ from torch import Tensor
 
 from ctrdist.layers.pairs import Pairs
 
+# Both loops take dim as the length of a tuple. That is part of its type, so the innermost loop has a fixed length.
+
 
 @numba.njit(nogil=True, cache=True, fastmath=True)
-def _multiply(sets: np.ndarray, direct: np.ndarray, products: np.ndarray) -> None:
-    batch, fields, _, dim = sets.shape
-    for row in range(batch):
+def _multiply(table: np.ndarray, slots: np.ndarray, vector: tuple, own: np.ndarray, products: np.ndarray) -> None:
+    fields, dim = slots.shape[1], len(vector)
+    for row in range(len(slots)):
         pair = 0
         for i in range(fields):
-            direct[row, i] = sets[row, i, i]
+            mine = table[slots[row, i]]
+            for k in range(own.shape[2]):
+                own[row, i, k] = mine[i * dim + k if k < dim else (fields - 1) * dim + k]
             for j in range(i + 1, fields):
-                total = np.float32(0)
+                slot, total = np.uint64(slots[row, j]), np.float32(0)
                 for k in range(dim):
-                    total += sets[row, i, np.uint64(j), k] * sets[row, np.uint64(j), i, k]
+                    total += mine[np.uint64(j * dim + k)] * table[slot, np.uint64(i * dim + k)]
                 products[row, pair] = total
                 pair += 1
 
 
 @numba.njit(nogil=True, cache=True, fastmath=True)
-def _spread(sets: np.ndarray, direct: np.ndarray, products: np.ndarray, gradient: np.ndarray) -> None:
-    batch, fields, _, dim = sets.shape
-    for row in range(batch):
-        pair = 0
+def _spread(
+    table: np.ndarray, slots: np.ndarray, vector: tuple, own: np.ndarray, products: np.ndarray, total: np.ndarray
+) -> None:
+    fields, dim = slots.shape[1], len(vector)
+    terms = np.zeros(table.shape[1], table.dtype)
+    for row in range(len(slots)):
         for i in range(fields):
-            gradient[row, i, i] = direct[row, i]
-            for j in range(i + 1, fields):
-                factor, other = products[row, pair], np.uint64(j)
-                for k in range(dim):
-                    gradient[row, i, other, k] = factor * sets[row, other, i, k]
-                    gradient[row, other, i, k] = factor * sets[row, i, other, k]
-                pair += 1
+            for k in range(own.shape[2]):
+                terms[i * dim + k if k < dim else (fields - 1) * dim + k] = own[row, i, k]
+            for j in range(fields):
+                if j != i:
+                    low, high = min(i, j), max(i, j)
+                    factor = products[row, np.uint64(low * (2 * fields - low - 3) // 2 + high - 1)]
+                    slot = np.uint64(slots[row, j])
+                    for k in range(dim):
+                        terms[np.uint64(j * dim + k)] = factor * table[slot, np.uint64(i * dim + k)]
+            mine = total[slots[row, i]]
+            for k in range(len(terms)):
+                mine[k] += terms[k]
 
 
 class _ProductsOnCpu(torch.autograd.Function):
-    """The sets are by far a step's largest tensor. Torch's operators would pass over it eight times, and this three."""
+    @staticmethod
+    def forward(context: Any, table: Tensor, slots: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+        (batch, fields), context.vector = slots.shape, (0,) * dim
+        own = table.new_empty(batch, fields, table.shape[1] - (fields - 1) * dim)
+        products = table.new_empty(batch, fields * (fields - 1) // 2)
+        _multiply(table.detach().numpy(), slots.numpy(), context.vector, own.numpy(), products.numpy())
+        context.save_for_backward(table, slots)
+        return own, products
 
     @staticmethod
-    def forward(context: Any, sets: Tensor, pairs: int) -> tuple[Tensor, Tensor]:
-        context.save_for_backward(sets)
-        direct, products = sets.new_empty(sets[:, 0].shape), sets.new_empty(len(sets), pairs)
-        _multiply(sets.detach().numpy(), direct.numpy(), products.numpy())
-        return direct, products
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
+        table, slots = context.saved_tensors
+        total, given = torch.zeros_like(table), [gradient.contiguous().numpy() for gradient in gradients]
+        _spread(table.detach().numpy(), slots.numpy(), context.vector, *given, total.numpy())
+        return total, None, None
 
-    @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None]:
-        (sets,) = context.saved_tensors
-        total = torch.empty_like(sets)
-        _spread(sets.detach().numpy(), *(gradient.contiguous().numpy() for gradient in gradients), total.numpy())
-        return total, None
+
+_WIDEST_FOR_KERNEL = 256  # Numba limits a tuple's length
 
 
 class FieldAwarePairs(Pairs):
     def forward(self, sets: Tensor) -> tuple[Tensor, Tensor]:
         """From (batch, fields, fields, dim), the vectors v_ii for direct use and each pair's <v_ij, v_ji>."""
-        if sets.is_cpu and not torch.compiler.is_compiling():
-            return _ProductsOnCpu.apply(sets.contiguous(), self.count)
         return sets.diagonal(0, 1, 2).transpose(1, 2), self.of((sets * sets.transpose(1, 2)).sum(3))
+
+    def from_rows(self, table: Tensor, slots: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+        """The same for the rows `table[slots]`. What a row holds after its vectors is appended to v_ii."""
+        if table.is_cpu and dim <= _WIDEST_FOR_KERNEL:
+            return _ProductsOnCpu.apply(table, slots, dim)
+        rows, cut = table.index_select(0, slots.flatten()).unflatten(0, slots.shape), self.fields * dim
+        direct, products = self(rows[..., :cut].unflatten(2, (self.fields, dim)))
+        return torch.cat([direct, rows[..., cut:]], 2), products

@@ -35,8 +35,8 @@ class AFM(Tower):
     def forward(self, x: Embedded) -> Tensor:
         """Maps vectors (batch, fields, dim) to logits (batch, outputs)."""
         first, second = self.pairs.sides(x.vectors)
-        products = (first * second).transpose(0, 1).flatten(1)  # (dim, pairs * batch)
-        hidden = torch.addmm(self.attention.bias.unsqueeze(1), self.attention.weight, products).relu_()
-        shares = (self.score.weight @ hidden).view(self.pairs.count, -1).softmax(0)
-        pooled = (products.unflatten(1, shares.shape) * shares).sum(1).T
+        products = first * second  # (pairs, dim, batch)
+        attention, score = (layer.weight.expand(len(products), -1, -1) for layer in (self.attention, self.score))
+        hidden = torch.baddbmm(self.attention.bias.unsqueeze(1), attention, products).relu_()
+        pooled = (products * torch.bmm(score, hidden).softmax(0)).sum(0).T
         return x.first_order + self.logits(self.dropout(pooled.contiguous()))

@@ -6,8 +6,8 @@ from torch import Tensor, nn
 
 from ctrdist.layers import (
     Embedded,
-    FieldAwarePairs,
     Logits,
+    Pairs,
     SelfAttention,
 )
 from ctrdist.models.tower import EmbeddingConfig, Tower
@@ -41,20 +41,22 @@ class FAEM(Tower):
         super().__init__(config, fields, outputs)
         self.before = _OwnAttention(config.embedding_dim) if config.attention in ("before", "both") else None
         self.after = _OwnAttention(config.embedding_dim) if config.attention in ("after", "both") else None
-        self.pairs = FieldAwarePairs(len(fields))
+        self.pairs = Pairs(len(fields))
+        self.field_aware = self.after is None  # attention afterwards needs all the vectors, not their products
         self.low_order = Logits(len(fields) * config.embedding_dim + self.pairs.count, outputs)
 
     def per_id(self, vectors: Tensor) -> Tensor:
         return vectors if self.before is None else self.before(vectors)
 
-    def interact(self, sets: Tensor) -> Tensor:
+    def interact(self, x: Embedded) -> Tensor:
         """The direct vectors and each pair's product, as (batch, fields * dim + pairs)."""
-        direct, products = self.pairs(sets)
-        if self.after is not None:
-            attended = self.after(sets * sets.transpose(1, 2)).sum(3)
-            products = self.pairs.of(attended + attended.transpose(1, 2)) / 2  # each pair is in two fields' sets
-        return torch.cat([direct.flatten(1), products], 1)
+        if self.after is None:
+            return torch.cat([x.vectors.flatten(1), x.products], 1)
+        sets = x.vector_sets
+        attended = self.after(sets * sets.transpose(1, 2)).sum(3)
+        products = self.pairs.of(attended + attended.mT) / 2  # each pair is in two fields' sets
+        return torch.cat([sets.diagonal(0, 1, 2).mT.flatten(1), products], 1)
 
     def forward(self, x: Embedded) -> Tensor:
-        """Maps vectors (batch, fields, fields, dim) to logits (batch, outputs)."""
-        return x.first_order + self.low_order(self.interact(x.vector_sets))
+        """Maps vectors (batch, fields, dim) and products (batch, pairs) to logits (batch, outputs)."""
+        return x.first_order + self.low_order(self.interact(x))

@@ -21,6 +21,6 @@ class FAENN(FAEM):
         self.logits = Logits(self.mlp.width, outputs)
 
     def forward(self, x: Embedded) -> Tensor:
-        """Maps vectors (batch, fields, fields, dim) to logits (batch, outputs)."""
-        features = self.interact(x.vector_sets)
+        """Maps vectors (batch, fields, dim) and products (batch, pairs) to logits (batch, outputs)."""
+        features = self.interact(x)
         return x.first_order + self.low_order(features) + self.logits(self.mlp(features))

@@ -3,10 +3,8 @@ from torch import Tensor
 
 from ctrdist.layers import (
     Embedded,
-    FieldAwarePairs,
 )
 from ctrdist.models.tower import EmbeddingConfig, Tower
-from ctrdist.schema import Fields
 
 
 class FFM(Tower):
@@ -17,11 +15,6 @@ class FFM(Tower):
 
     first_order = field_aware = True
 
-    def __init__(self, config: Config, fields: Fields, outputs: int) -> None:
-        super().__init__(config, fields, outputs)
-        self.pairs = FieldAwarePairs(len(fields))
-
     def forward(self, x: Embedded) -> Tensor:
-        """Maps vectors (batch, fields, fields, dim) to logits (batch, outputs)."""
-        _, products = self.pairs(x.vector_sets)
-        return x.first_order + products.sum(1, keepdim=True)
+        """Maps products (batch, pairs) to logits (batch, outputs)."""
+        return x.first_order + x.products.sum(1, keepdim=True)

@@ -21,6 +21,8 @@ class FactorizedLinear(nn.Module):
         super().__init__()
         # Under a product, a bias is not cancelled by batch norm.
         self.linear, self.factor = nn.Linear(inputs, units // 2), nn.Linear(inputs, units // 2)
+        for layer in self.linear, self.factor:
+            nn.init.zeros_(layer.bias)  # beside tiny embeddings, any bias would make the product linear
 
     def forward(self, x: Tensor) -> Tensor:
         linear = self.linear(x)

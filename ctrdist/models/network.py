@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from ctrdist.errors import ConfigError
-from ctrdist.layers import BatchNorm, Embedded
+from ctrdist.layers import BatchNorm, Embedded, FieldAwarePairs
 from ctrdist.layers.refinement import Refinement
 from ctrdist.models.tower import EmbeddingConfig, Tower, TowerConfig
 from ctrdist.schema import Fields, RowShape, Schema
@@ -34,7 +34,13 @@ class Network(nn.Module):
             self.norm = BatchNorm(len(self.fields) * self.row_shape.vectors * dim)
             nn.init.constant_(self.norm.weight, _NORMALISED_SCALE)
         self.refinement = Refinement(refine, len(self.fields), dim) if refine and not tower.refines_itself else None
+        self.pairs = FieldAwarePairs(len(self.fields)) if self.tower.field_aware else None
         self.bias = nn.Parameter(torch.zeros(outputs))
+
+    @property
+    def pairs_from_rows(self) -> FieldAwarePairs | None:
+        """The field-aware products, if nothing comes between the tables and them. The lookup then takes them."""
+        return self.pairs if self.norm is None and self.refinement is None else None
 
     def per_id(self, rows: Tensor) -> Tensor:
         """Applies the tower's `per_id` to the vectors in table rows."""
@@ -51,6 +57,9 @@ class Network(nn.Module):
             x = replace(x, vector_sets=self.norm(x.vector_sets.flatten(1)).view_as(x.vector_sets))
         if self.refinement is not None:
             x = replace(x, vector_sets=self.refinement(x.vector_sets))
+        if self.pairs is not None and self.pairs_from_rows is None:
+            direct, products = self.pairs(x.vector_sets)
+            x = replace(x, vector_sets=direct.unsqueeze(2), products=products)
         outputs = self.tower(x)
         expected = (len(x.vector_sets), len(self.bias))
         if outputs.ndim > 3 or outputs.shape[-2:] != expected:

@@ -1,10 +1,11 @@
+import math
+
 import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
 from ctrdist.layers import (
     Embedded,
-    FieldAwarePairs,
     Logits,
 )
 from ctrdist.models.tower import DeepConfig, Tower
@@ -22,12 +23,10 @@ class ONN(Tower):
 
     def __init__(self, config: Config, fields: Fields, outputs: int) -> None:
         super().__init__(config, fields, outputs)
-        self.pairs = FieldAwarePairs(len(fields))
-        width = len(fields) * config.embedding_dim + self.pairs.count
+        width = len(fields) * config.embedding_dim + math.comb(len(fields), 2)
         self.mlp = config.mlp(width, normalise_inputs=config.batch_norm)
         self.logits = Logits(self.mlp.width, outputs)
 
     def forward(self, x: Embedded) -> Tensor:
-        """Maps vectors (batch, fields, fields, dim) to logits (batch, outputs)."""
-        direct, products = self.pairs(x.vector_sets)
-        return self.logits(self.mlp(torch.cat([direct.flatten(1), products], 1)))
+        """Maps vectors (batch, fields, dim) and products (batch, pairs) to logits (batch, outputs)."""
+        return self.logits(self.mlp(torch.cat([x.vectors.flatten(1), x.products], 1)))

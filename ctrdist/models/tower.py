@@ -59,8 +59,8 @@ class Tower(nn.Module):
     task: ClassVar[str] = "click"
     first_order: ClassVar[bool] = False
     """Whether each id has a weight for each output, in `Embedded.weights`."""
-    field_aware: ClassVar[bool] = False
-    """Whether each id has a vector for each field, in `Embedded.vector_sets`."""
+    field_aware: bool = False
+    """Whether each id has a vector for each field, and the tower receives their products in `Embedded.products`."""
     reads_sequences: ClassVar[bool] = False
     """Whether histories arrive in `Embedded.sequences`. Otherwise they are pooled like lists."""
     refines_itself: ClassVar[bool] = False

@@ -20,7 +20,7 @@ _NARROW_ROW = 1024
 
 class Scorer:
     def __init__(self, network: Network, tables: RowSource) -> None:
-        self._network, self._embedder = network, Embedder(network.fields, tables, network.per_id)
+        self._network, self._embedder = network, Embedder(network, tables)
         # Large batches save little on wide rows, and would leave the processor's cache.
         self._blocks = 4 if len(network.fields) * network.row_shape.width <= _NARROW_ROW else 1
         self.task = TASKS[network.tower.task]

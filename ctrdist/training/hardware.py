@@ -16,7 +16,8 @@ import torch
 from ctrdist.config import ClusterConfig
 from ctrdist.errors import InstallError
 
-_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -2, -3, -4
+_USUAL_MMAP_MAX = 65536
 
 
 def choose_device(cluster: ClusterConfig) -> Literal["cpu", "cuda"]:
@@ -46,11 +47,11 @@ def has_compiler(device: str) -> bool:
 
 @contextmanager
 def tuned_process() -> Iterator[None]:
-    if platform.libc_ver()[0] == "glibc":
+    libc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+    if libc:
         # Otherwise each large tensor is mapped afresh and faulted in page by page, in every step.
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
-        libc.mallopt(_M_TRIM_THRESHOLD, 512 * 2**20)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
         libc.mallopt(_M_TOP_PAD, 64 * 2**20)  # the same for the heaps of other threads, on which Ray trains
     # Decay drives unused rows towards denormal numbers, on which some processors are very slow.
     torch.set_flush_denormal(True)
@@ -58,3 +59,8 @@ def tuned_process() -> Iterator[None]:
         yield
     finally:
         torch.set_flush_denormal(False)
+        if libc:
+            libc.mallopt(_M_MMAP_MAX, _USUAL_MMAP_MAX)
+            libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)  # where glibc would raise it to, had it been left alone
+            libc.mallopt(_M_TRIM_THRESHOLD, 64 * 2**20)
+            libc.malloc_trim(0)

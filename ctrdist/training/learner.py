@@ -64,7 +64,7 @@ class Learner:
         self._state.attach(self.network)
         layout = RowLayout(schema, self.network.row_shape)
         self.tables = Tables(layout, config.tables, config.train.seed, workers)
-        self._embedder = Embedder(self.network.fields, self.tables, self.network.per_id)
+        self._embedder = Embedder(self.network, self.tables)
 
         # All dense gradients are views of one buffer, which one exchange sums.
         weights = [weight for weight in self.network.parameters() if weight.requires_grad]

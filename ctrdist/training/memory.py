@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from ctrdist.config import Config
-from ctrdist.data.store import BLOCK_ROWS
 from ctrdist.embeddings.layout import RowLayout
 from ctrdist.errors import InstallError
 from ctrdist.layers import Embedded, Sequence
@@ -20,7 +19,7 @@ _CONTAINER_LIMITS = Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memo
 _OPTIMIZER_COPIES = {"sgd": 0, "adagrad": 1, "rmsprop": 1, "adam": 2}
 
 
-def require_memory(config: Config, schema: Schema) -> None:
+def require_memory(config: Config, schema: Schema, train_rows: int) -> None:
     """Counts only what is certain to be held, so a job that would fit is never refused."""
     assert config.train.batch_size is not None
     tower, options = choose_tower(config.model)
@@ -35,18 +34,19 @@ def require_memory(config: Config, schema: Schema) -> None:
     sizes = [key for key, value in options if _is_size(value)]
     shrink = "lower " + " or ".join(f"model.{key}" for key in sizes) if sizes else "use fewer features"
     narrow = "lower model.embedding_dim, " if network.row_shape.dim else ""
-    rows = max(config.train.batch_size, BLOCK_ROWS)  # validation takes a block at once
+    rows = min(config.train.batch_size, train_rows)
     needs = [
         (layout.bytes(layout.rows - dense), "the tables", f"{narrow}raise data.min_count, or set hash_buckets"),
         (copies * layout.bytes(dense), "the tables that train densely", "lower tables.dense_below"),
         (4 * copies * sum(map(Tensor.numel, weights.values())), f"the tower, most of all {largest}", shrink),
     ]
     batch_advice = f"lower train.batch_size, or {shrink}"
-    _refuse_beyond([*needs, (layout.bytes(rows * len(network.fields)), "a batch's vectors", batch_advice)], config)
+    if not (network.pairs_from_rows and config.cluster.device == "cpu"):
+        _refuse_beyond([*needs, (layout.bytes(rows * len(network.fields)), "a batch's vectors", batch_advice)], config)
     kept = (_kept_bytes(network, 4) - _kept_bytes(network, 2)) // 2
     if config.train.precision == "bfloat16":
         kept //= 2
-    _refuse_beyond([*needs, (kept * config.train.batch_size, "a batch's activations", batch_advice)], config)
+    _refuse_beyond([*needs, (kept * rows, "a batch's activations", batch_advice)], config)
 
 
 def _is_size(value: object) -> bool:
@@ -69,10 +69,11 @@ def _kept_bytes(network: Network, rows: int) -> int:
         field.name: Sequence(given(field.max_length, shape.vectors * shape.dim), given(field.max_length).bool())
         for field in fields.sequences
     }
-    vectors, weights = given(len(fields), shape.vectors, shape.dim), given(len(fields), shape.weights)
+    pairs = network.pairs_from_rows
+    vectors, weights = given(len(fields), 1 if pairs else shape.vectors, shape.dim), given(len(fields), shape.weights)
     # A user's tower may look at values, which the meta device lacks. What was kept up to then still counts.
     with suppress(NotImplementedError, RuntimeError), torch.autograd.graph.saved_tensors_hooks(keep, lambda x: x):
-        network.eval()(Embedded(vectors, weights, sequences, fields.groups))
+        network.eval()(Embedded(vectors, weights, sequences, fields.groups, given(pairs.count if pairs else 0)))
     return sum(storage.nbytes() for storage in kept.values())
 
 

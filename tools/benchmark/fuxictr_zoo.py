@@ -28,6 +28,8 @@ def main(folder: Path, name: str, options: dict, seconds: float) -> None:
     model = getattr(models, name)(
         features, loss="binary_crossentropy", metrics=["AUC"], model_root=str(folder), **settings | options
     )
+    for mask in (weight for weight in model.parameters() if weight.dtype == torch.uint8):
+        mask.data = mask.data.bool()  # torch no longer takes masks of bytes
     # What `fit_generator` sets up, less validation and saving, which neither side's time includes.
     model._max_gradient_norm, model._total_batches, model._stop_training = 10.0, 0, False
     model._every_x_batches = model._batches_per_epoch = sys.maxsize

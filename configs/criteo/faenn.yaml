@@ -1,0 +1,6 @@
+# FAENN with its paper's settings, on Criteo's Kaggle set. Set data.root to its folder. Never run at full size.
+# The paper trains on a random 80%. Half of the rest is used here for validation, and half for the test.
+data: {preset: criteo}
+model: {name: faenn, embedding_dim: 10, attention: before, hidden: [400, 400, 400], batch_norm: true}
+train: {batch_size: 1000, learning_rate: 1.0e-4}
+output: runs/criteo-faenn
