@@ -363,7 +363,7 @@ def frcnn_f(tower, c, v, w):
         if c.fmfm == "per_field":
             seconds = [j for _, j in pairs(range(len(v)))]
             products = [sum(p for p, j in zip(products, seconds, strict=True) if j == at) for at in range(1, len(v))]
-        vectors += products
+        vectors, w = vectors + products, w + [product.sum() for product in products]
     return fm(tower, c, vectors, w)
 
 

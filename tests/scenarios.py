@@ -17,7 +17,7 @@ from ctrdist.models import TOWERS
 from ctrdist.progress import silent
 from ctrdist.scoring.scorer import global_metrics
 from ctrdist.tasks import TASKS
-from ctrdist.training.defaults import resolve_for_rows, resolve_hardware
+from ctrdist.training.defaults import resolve_for_data, resolve_hardware
 from ctrdist.training.learner import Learner
 from ctrdist.training.loop import run_training
 from ctrdist.workers import Workers
@@ -62,7 +62,9 @@ TINY = {"2 rows": "two.csv", "12 rows": "twelve.csv", "13 rows": "thirteen.csv",
 
 def resolved(job, overrides):
     store = store_for(job, overrides)
-    return resolve_for_rows(resolve_hardware(load_config(job, overrides)), len(store.rows("train"))), store
+    return resolve_for_data(
+        resolve_hardware(load_config(job, overrides)), store.schema, len(store.rows("train"))
+    ), store
 
 
 def endless(shuffler, rank=0, workers=1):

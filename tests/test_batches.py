@@ -170,7 +170,7 @@ def test_a_code_outside_its_table_is_an_error(code, dense_below):
 
 def test_a_rows_start_depends_on_seed_table_and_row_alone():
     def start(sizes, seed=0):
-        tables = small_tables(sizes, seed, init_std=0.1)[1]
+        tables = small_tables(sizes, seed, init_std=0.1, dense_below=10**6)[1]
         return tables.dense.detach()[tables.layout.tables["a"].start :][:2000]
 
     alone = start({"a": 2000})

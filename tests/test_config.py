@@ -7,7 +7,8 @@ import ctrdist
 from ctrdist.config import load_config
 from ctrdist.config.presets import PRESETS
 from ctrdist.errors import ConfigError
-from ctrdist.training.defaults import resolve_for_rows, resolve_hardware
+from ctrdist.schema import Field, Schema
+from ctrdist.training.defaults import resolve_for_data, resolve_hardware
 
 BASE = {"data": {"preset": "criteo", "train": "train.txt"}}
 
@@ -117,14 +118,26 @@ def test_bad_config_files(tmp_path, text, message):
 
 def test_automatic_settings_follow_the_rows_and_yield_to_the_user():
     config = resolve_hardware(load_config(BASE))
-    small, large = resolve_for_rows(config, 30_000), resolve_for_rows(config, 45_000_000)
+    small, large = resolve_for_data(config, schema_of(10), 30_000), resolve_for_data(config, schema_of(10), 45_000_000)
     assert (small.train.batch_size, large.train.batch_size) == (256, 4096)
     assert small.tables.l2 == pytest.approx(1500 * large.tables.l2)
     assert not small.train.compile
-    chosen = resolve_for_rows(load_config(config, ["tables.l2=0", "train.batch_size=7", "train.compile=false"]), 10**8)
+    chosen = resolve_for_data(
+        load_config(config, ["tables.l2=0", "train.batch_size=7", "train.compile=false"]), schema_of(10), 10**8
+    )
     assert (chosen.tables.l2, chosen.train.batch_size, chosen.train.compile) == (0, 7, False)
 
 
 @pytest.mark.parametrize("recipe", sorted(REPOSITORY.glob("configs/*/*.yaml")), ids=lambda path: path.parent.name)
 def test_recipes_are_valid(recipe):
     assert recipe.stem.startswith(resolve_hardware(load_config(recipe)).model.name)
+
+
+def schema_of(rows):
+    fields = [Field(name=f"f{i}", kind="id", table=f"f{i}") for i in range(20)]
+    return Schema(fields=fields, tables={field.table: rows for field in fields})
+
+
+@pytest.mark.parametrize(("model", "rows", "limit"), [("fm", 1000, 1e6), ("onn", 1000, 32e6), ("onn", 10_000, 1e6)])
+def test_wide_tables_train_densely_while_they_are_small_in_all(model, rows, limit, job):
+    assert resolve_for_data(load_config(job, {"model": model}), schema_of(rows), 1000).tables.dense_below == limit

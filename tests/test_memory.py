@@ -23,7 +23,9 @@ CASES = [
 @pytest.fixture
 def wide(tmp_path):
     rows = {f"c{column}": [str(row % 5) for row in range(64)] for column in range(100)}
-    job = job_on(tmp_path, pa.table(rows | {"click": [row % 2 for row in range(64)]}), dict.fromkeys(rows, "categorical"))
+    job = job_on(
+        tmp_path, pa.table(rows | {"click": [row % 2 for row in range(64)]}), dict.fromkeys(rows, "categorical")
+    )
     (tmp_path / "memory.max").write_text(f"{8 * 10**9}\n")
     with mock.patch("ctrdist.training.memory._CONTAINER_LIMITS", [tmp_path / "memory.max"]):
         yield job

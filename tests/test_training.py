@@ -7,11 +7,14 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from support import click_rows, snapshot, write_csv
+from support import all_rows, click_rows, snapshot, write_csv
 
 import ctrdist
+from ctrdist.artifacts.model import load_model
 from ctrdist.artifacts.run import RunFolder
 from ctrdist.config import TrainConfig
+from ctrdist.data.preparation import prepare
+from ctrdist.embeddings.embedder import Embedder
 from ctrdist.errors import DataError, InstallError, RunError
 from ctrdist.layers import Logits
 from ctrdist.progress import Advance, Note
@@ -38,6 +41,36 @@ def test_the_average_follows_its_formula_and_is_swapped_back():
     with average.in_place():
         assert weight.item() == pytest.approx(expected)
     assert weight.item() == 19
+
+
+def test_batch_norm_is_validated_with_the_true_statistics_of_the_saved_weights(job):
+    settings = {"model.normalise_embeddings": True, "train.epochs": 1, "train.validations_per_epoch": 1}
+    run = ctrdist.train(job, settings | {"data.features": {"user": {}, "item": {}}})
+    network, tables = load_model(run.path / "model", torch.device("cpu"))
+    embedder = Embedder(network, tables)
+    vectors = embedder(embedder.plan(all_rows(prepare(run.config.data)))).vectors.flatten(1)
+    torch.testing.assert_close(network.norm.running_mean, vectors.mean(0), atol=1e-6, rtol=0)
+    torch.testing.assert_close(network.norm.running_var, vectors.var(0), atol=0, rtol=0.05)
+
+
+def test_cosine_annealing_takes_the_rates_to_zero(job):
+    settings = {"train.anneal": "cosine", "train.plateau_patience": None, "train.patience": None}
+    with mock.patch.object(Learner, "step", autospec=True, side_effect=Learner.step) as step:
+        ctrdist.train(job, settings)
+    expected = (1 + np.cos(np.pi * np.arange(20) / 20)) / 2
+    assert [call.args[2] for call in step.call_args_list] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("optimizer", ["adagrad", "rmsprop"])
+def test_other_optimisers_learn_and_the_towers_penalty_shrinks_it(optimizer, job, tmp_path):
+    def trained(l2):
+        settings = {"train.optimizer": optimizer, "train.learning_rate": 0.03, "train.l2": l2, "train.epochs": 12}
+        run = ctrdist.train(job, settings | {"train.patience": None, "output": tmp_path / str(l2)})
+        return run.curves, load_model(run.path / "model", torch.device("cpu"))[0].tower.mlp.linear0.weight.norm()
+
+    (curves, free), (_, penalised) = trained(0), trained(1)
+    assert curves[-1]["train_loss"] < curves[0]["train_loss"] - 0.02
+    assert penalised < free / 2
 
 
 def test_validating_does_not_disturb_training(job, tmp_path):
@@ -76,7 +109,7 @@ def test_bfloat16_is_for_hidden_layers_while_training_only(job, tmp_path):
     seen = set()
 
     def note_types(module, inputs, output):
-        if isinstance(module, torch.nn.Linear):
+        if isinstance(module, torch.nn.Linear) and module.training == torch.is_grad_enabled():
             seen.add((isinstance(module, Logits), module.training, output.dtype))
 
     with torch.nn.modules.module.register_module_forward_hook(note_types):

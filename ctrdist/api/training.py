@@ -13,7 +13,7 @@ from ctrdist.data import preparation
 from ctrdist.models.catalog import search_working_directory
 from ctrdist.progress import Note, Progress, silent
 from ctrdist.stack import installed_versions, require_sharding
-from ctrdist.training.defaults import resolve_for_rows, resolve_hardware
+from ctrdist.training.defaults import resolve_for_data, resolve_hardware
 from ctrdist.training.loop import run_training
 from ctrdist.training.memory import require_memory
 from ctrdist.workers import Workers
@@ -30,14 +30,15 @@ def train(config: ConfigLike, overrides: Overrides = (), *, progress: Progress =
     # What is already settled is compared before any data is read, and the rest after.
     folder.refuse_if_taken(identity(job))
     store = preparation.prepare(job.data, progress)
-    job = resolve_for_rows(job, store.manifest.sets["train"].rows)
+    rows = store.manifest.sets["train"].rows
+    job = resolve_for_data(job, store.schema, rows)
     wanted = {"data": store.manifest.fingerprint} | identity(job)
     with folder.locked():
         folder.refuse_if_taken(wanted)
         if folder.finished:
             progress(Note(f"{folder.path} has already finished; these are its results."))
         else:
-            require_memory(job, store.schema, store.manifest.sets["train"].rows)
+            require_memory(job, store.schema, rows)
             if folder.holds_results:
                 progress(Note(f"{folder.path} did not finish, so its training starts again."))
             folder.begin(job, _record(wanted, store))

@@ -16,7 +16,7 @@ from ctrdist.files import read_json, write_json, write_text
 
 RUN_FORMAT = 1
 _LOCK = ".lock"
-_AUTOMATIC = {"train.batch_size", "tables.l2"}
+_AUTOMATIC = {"train.batch_size", "tables.l2", "tables.dense_below"}
 
 
 def identity(config: Config) -> dict[str, Any]:

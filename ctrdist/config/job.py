@@ -41,7 +41,7 @@ class TrainConfig(Settings):
 
 
 class TablesConfig(Settings):
-    dense_below: NonNegativeInt = 1_000_000
+    dense_below: Auto[NonNegativeInt] = None
     init_std: NonNegativeFloat = 1e-4
     l2: Auto[NonNegativeFloat] = None
     optimizer: Literal["rowwise_adagrad", "sgd"] = "rowwise_adagrad"

@@ -23,6 +23,7 @@ class Tables:
     """
 
     def __init__(self, layout: RowLayout, config: TablesConfig, seed: int, workers: Workers) -> None:
+        assert config.dense_below is not None
         self.layout, self.device, self._workers = layout, workers.device, workers
         self._learning_rate = config.learning_rate
         self.dense_rows = layout.dense_rows(config.dense_below)

@@ -24,6 +24,8 @@ class BatchState:
     row_keys: Tensor | None = None
     """A random non-negative integer for each row, which the row would get on any worker."""
     masks_drawn: int = 0
+    momentum: float = 0.1
+    """This batch's share in batch norm's running statistics."""
 
     def attach(self, tower: nn.Module) -> None:
         for module in tower.modules():
@@ -43,7 +45,8 @@ class BatchNorm(nn.BatchNorm1d):
         learning = self.training and not self.state.single_row
         if learning and self.state.shared:
             return self._across_workers(x)
-        return functional.batch_norm(x, self.running_mean, self.running_var, self.weight, self.bias, learning)
+        statistics = self.running_mean, self.running_var
+        return functional.batch_norm(x, *statistics, self.weight, self.bias, learning, self.state.momentum)
 
     def _across_workers(self, x: Tensor) -> Tensor:
         flat = x.float().movedim(1, -1)
@@ -57,9 +60,9 @@ class BatchNorm(nn.BatchNorm1d):
         mean = total / count
         variance = (squares / count - mean.square()).clamp_min(0)
         with torch.no_grad():
-            assert self.running_mean is not None and self.running_var is not None and self.momentum is not None
-            self.running_mean.lerp_(mean.float(), self.momentum)
-            self.running_var.lerp_((variance * count / (count - 1)).float(), self.momentum)
+            assert self.running_mean is not None and self.running_var is not None
+            self.running_mean.lerp_(mean.float(), self.state.momentum)
+            self.running_var.lerp_((variance * count / (count - 1)).float(), self.state.momentum)
         scale = self.weight * (variance + self.eps).rsqrt().float()
         shift = self.bias + (mean64 - mean).float() * scale
         return torch.addcmul(shift, centred, scale).movedim(-1, 1).to(x.dtype)

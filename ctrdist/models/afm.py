@@ -3,12 +3,7 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from ctrdist.config import Probability
-from ctrdist.layers import (
-    Dropout,
-    Embedded,
-    Logits,
-    Pairs,
-)
+from ctrdist.layers import Dropout, Embedded, Logits, Pairs
 from ctrdist.models.tower import EmbeddingConfig, Tower
 from ctrdist.schema import Fields
 

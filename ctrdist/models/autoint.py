@@ -3,11 +3,7 @@ from typing import ClassVar
 from pydantic import PositiveInt
 from torch import Tensor
 
-from ctrdist.layers import (
-    Embedded,
-    InteractingLayers,
-    Logits,
-)
+from ctrdist.layers import Embedded, InteractingLayers, Logits
 from ctrdist.models.tower import AttentionConfig, Tower
 from ctrdist.schema import Fields
 

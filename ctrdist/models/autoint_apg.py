@@ -5,9 +5,7 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from ctrdist.layers import (
-    MLP,
-)
+from ctrdist.layers import MLP
 from ctrdist.layers.refinement import Sizes
 from ctrdist.models.autoint import AutoInt
 

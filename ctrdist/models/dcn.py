@@ -2,11 +2,7 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
-from ctrdist.layers import (
-    Embedded,
-    Logits,
-    VectorCross,
-)
+from ctrdist.layers import Embedded, Logits, VectorCross
 from ctrdist.models.tower import DeepConfig, Tower
 from ctrdist.schema import Fields
 

@@ -1,11 +1,7 @@
 import torch
 from torch import Tensor
 
-from ctrdist.layers import (
-    Embedded,
-    InteractingLayers,
-    Logits,
-)
+from ctrdist.layers import Embedded, InteractingLayers, Logits
 from ctrdist.models.ifm import reweighted_fm
 from ctrdist.models.tower import AttentionConfig, Tower
 from ctrdist.schema import Fields

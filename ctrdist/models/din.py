@@ -3,12 +3,7 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 from ctrdist.errors import ConfigError
-from ctrdist.layers import (
-    Activation,
-    Embedded,
-    Logits,
-    Sequence,
-)
+from ctrdist.layers import Activation, Embedded, Logits, Sequence
 from ctrdist.models.tower import DeepConfig, Tower, positions_of
 from ctrdist.schema import Fields
 

@@ -4,12 +4,7 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from ctrdist.layers import (
-    Embedded,
-    Logits,
-    Pairs,
-    SelfAttention,
-)
+from ctrdist.layers import Embedded, Logits, Pairs, SelfAttention
 from ctrdist.models.tower import EmbeddingConfig, Tower
 from ctrdist.schema import Fields
 

@@ -1,9 +1,6 @@
-from torch import Tensor
+from torch import Tensor, nn
 
-from ctrdist.layers import (
-    Embedded,
-    Logits,
-)
+from ctrdist.layers import Embedded, Logits
 from ctrdist.models.faem import FAEM
 from ctrdist.models.tower import DeepConfig
 from ctrdist.schema import Fields
@@ -19,6 +16,7 @@ class FAENN(FAEM):
         super().__init__(config, fields, outputs)
         self.mlp = config.mlp(self.low_order.in_features, normalise_inputs=config.batch_norm)
         self.logits = Logits(self.mlp.width, outputs)
+        nn.init.zeros_(self.logits.weight)  # or batch norm would make the starting vectors' noise a full-size logit
 
     def forward(self, x: Embedded) -> Tensor:
         """Maps vectors (batch, fields, dim) and products (batch, pairs) to logits (batch, outputs)."""

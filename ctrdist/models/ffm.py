@@ -1,9 +1,7 @@
 from pydantic import PositiveInt
 from torch import Tensor
 
-from ctrdist.layers import (
-    Embedded,
-)
+from ctrdist.layers import Embedded
 from ctrdist.models.tower import EmbeddingConfig, Tower
 
 

@@ -2,12 +2,7 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
-from ctrdist.layers import (
-    Embedded,
-    FeatureGeneration,
-    Logits,
-    Pairs,
-)
+from ctrdist.layers import Embedded, FeatureGeneration, Logits, Pairs
 from ctrdist.layers.refinement import Sizes
 from ctrdist.models.tower import DeepConfig, Tower
 from ctrdist.schema import Fields

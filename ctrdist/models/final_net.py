@@ -4,11 +4,7 @@ import torch
 from pydantic import PositiveInt, model_validator
 from torch import Tensor, nn
 
-from ctrdist.layers import (
-    Activation,
-    Embedded,
-    Logits,
-)
+from ctrdist.layers import Activation, Embedded, Logits
 from ctrdist.layers.refinement import Sizes
 from ctrdist.models.tower import DeepConfig, Tower
 from ctrdist.schema import Fields

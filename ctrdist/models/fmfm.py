@@ -4,10 +4,7 @@ import torch
 from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor
 
-from ctrdist.layers import (
-    Embedded,
-    FieldMatrices,
-)
+from ctrdist.layers import Embedded, FieldMatrices
 from ctrdist.models.tower import EmbeddingConfig, Tower, positions_of
 from ctrdist.schema import Fields
 

@@ -1,10 +1,6 @@
 from torch import Tensor, nn
 
-from ctrdist.layers import (
-    Embedded,
-    Logits,
-    Pairs,
-)
+from ctrdist.layers import Embedded, Logits, Pairs
 from ctrdist.models.tower import EmbeddingConfig, Tower
 from ctrdist.schema import Fields
 

@@ -1,10 +1,6 @@
 from torch import Tensor
 
-from ctrdist.layers import (
-    Embedded,
-    Logits,
-    pairwise_sum,
-)
+from ctrdist.layers import Embedded, Logits, pairwise_sum
 from ctrdist.models.tower import DeepConfig, Tower
 from ctrdist.schema import Fields
 

@@ -1,10 +1,6 @@
 from torch import Tensor
 
-from ctrdist.layers import (
-    Embedded,
-    Logits,
-    pairwise_vector,
-)
+from ctrdist.layers import Embedded, Logits, pairwise_vector
 from ctrdist.models.tower import DeepConfig, Tower
 from ctrdist.schema import Fields
 

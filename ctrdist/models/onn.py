@@ -4,10 +4,7 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
-from ctrdist.layers import (
-    Embedded,
-    Logits,
-)
+from ctrdist.layers import Embedded, Logits
 from ctrdist.models.tower import DeepConfig, Tower
 from ctrdist.schema import Fields
 

@@ -1,11 +1,7 @@
 import torch
 from torch import Tensor
 
-from ctrdist.layers import (
-    Embedded,
-    Logits,
-    Pairs,
-)
+from ctrdist.layers import Embedded, Logits, Pairs
 from ctrdist.models.tower import DeepConfig, Tower
 from ctrdist.schema import Fields
 

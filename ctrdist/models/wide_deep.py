@@ -1,9 +1,6 @@
 from torch import Tensor
 
-from ctrdist.layers import (
-    Embedded,
-    Logits,
-)
+from ctrdist.layers import Embedded, Logits
 from ctrdist.models.tower import DeepConfig, Tower
 from ctrdist.schema import Fields
 

@@ -1,10 +1,7 @@
 import torch
 from torch import Tensor
 
-from ctrdist.layers import (
-    Embedded,
-    Logits,
-)
+from ctrdist.layers import Embedded, Logits
 from ctrdist.layers.compression import CompressedInteractions
 from ctrdist.layers.refinement import Sizes
 from ctrdist.models.tower import DeepConfig, Tower

@@ -12,7 +12,7 @@ _EARLY_SHARE = 0.25
 
 class WeightAverage:
     def __init__(self, weights: Iterable[Tensor], steps: int) -> None:
-        self._live = [weight.detach() for weight in weights if weight.is_floating_point() and steps > 1]
+        self._live = [weight.detach() for weight in weights if steps > 1]
         self._averages = [weight.clone() for weight in self._live]
         self._horizon, self._updates = steps, 0
 

@@ -1,13 +1,15 @@
-"""The settings that `auto` stands for, worked out from the hardware and the number of training rows."""
+"""The settings that `auto` stands for, worked out from the hardware and the data's size."""
 
 import math
 
 from ctrdist.config import Config, ModelChoice
 from ctrdist.errors import InstallError
-from ctrdist.models import choose_tower
+from ctrdist.models import EmbeddingConfig, choose_tower
+from ctrdist.schema import Fields, Schema
 from ctrdist.training.hardware import choose_device, has_compiler, has_fast_bfloat16
 
 COMPILE_FROM_ROWS = 10_000_000
+_SMALL_TABLE_BYTES, _SMALL_WIDE_TABLES_BYTES = 1_000_000, 32_000_000
 _PRIOR_PRECISION = 100
 _STRONGEST_L2 = 0.02  # much beyond this, embeddings never leave zero
 
@@ -28,7 +30,7 @@ def resolve_hardware(config: Config, earlier_precision: str | None = None) -> Co
     )
 
 
-def resolve_for_rows(config: Config, rows: int) -> Config:
+def resolve_for_data(config: Config, schema: Schema, rows: int) -> Config:
     """Fills in the rest. Nothing here may depend on the worker count."""
     # Early stopping usually ends a run within a few epochs.
     expected_rows = rows * (config.train.epochs if config.train.patience is None else min(config.train.epochs, 3))
@@ -38,10 +40,20 @@ def resolve_for_rows(config: Config, rows: int) -> Config:
             "compile": expected_rows >= COMPILE_FROM_ROWS and has_compiler(config.cluster.device or "cpu"),
         },
         # One Gaussian prior for any amount of data: the loss is a mean, so its weight falls with the rows.
-        "tables": {"l2": min(_PRIOR_PRECISION / rows, _STRONGEST_L2)},
+        "tables": {"l2": min(_PRIOR_PRECISION / rows, _STRONGEST_L2), "dense_below": _dense_below(config, schema)},
     }
     sections = {}
     for name, values in automatic.items():
         section = getattr(config, name)
         sections[name] = section.model_copy(update={k: v for k, v in values.items() if getattr(section, k) is None})
     return config.model_copy(update=sections)
+
+
+def _dense_below(config: Config, schema: Schema) -> int:
+    """Field-aware rows are so wide that a few hundred ids would count as large, and on little data those overfit."""
+    tower, options = choose_tower(config.model)
+    vectors = tower.vectors_per_id(options, Fields.of(schema, keep_sequences=tower.reads_sequences))
+    if vectors > 1 and isinstance(options, EmbeddingConfig):
+        in_all = 4 * vectors * options.embedding_dim * sum(schema.tables.values())
+        return _SMALL_WIDE_TABLES_BYTES if in_all < _SMALL_WIDE_TABLES_BYTES else _SMALL_TABLE_BYTES
+    return _SMALL_TABLE_BYTES

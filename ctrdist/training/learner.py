@@ -1,7 +1,9 @@
 """One training step, the same on any number of workers."""
 
 import math
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -19,12 +21,13 @@ from ctrdist.embeddings.embedder import Embedder, Lookup
 from ctrdist.embeddings.layout import RowLayout
 from ctrdist.embeddings.tables import Tables
 from ctrdist.hashing import mix_each, salt
-from ctrdist.layers import BatchState, Embedded
+from ctrdist.layers import BatchNorm, BatchState, Embedded
 from ctrdist.models import Network, choose_tower
 from ctrdist.tasks import TASKS
 from ctrdist.training.averaging import WeightAverage
 from ctrdist.workers import Workers
 
+_BATCHES_FOR_STATISTICS = 16
 _OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
     "adam": partial(torch.optim.Adam, fused=True),
     "sgd": partial(torch.optim.SGD, fused=True),
@@ -76,8 +79,10 @@ class Learner:
         if self.tables.dense_rows:
             groups.append({"params": [self.tables.dense], "weight_decay": config.tables.l2})
         self._optimizer = _OPTIMIZERS[config.train.optimizer](groups)
-        averaged = [*self.network.state_dict().values(), self.tables.dense]
-        self.average = WeightAverage(averaged, config.train.average_steps)
+        self._average = WeightAverage(dense, config.train.average_steps)
+        norms = [module for module in self.network.modules() if isinstance(module, BatchNorm)]
+        self._statistics = [buffer for norm in norms for buffer in norm.buffers()]
+        self._recent: deque[StepInput] = deque(maxlen=_BATCHES_FOR_STATISTICS if norms else 0)
         self._full_batch_loss: Callable[[Embedded, Tensor, Tensor | None], Tensor] = self._loss_sum
         if config.train.compile:
             self._full_batch_loss = torch.compile(self._loss_sum, dynamic=False)
@@ -95,10 +100,9 @@ class Learner:
     def step(self, given: StepInput, rate_factor: float) -> Tensor:
         """Updates every weight by the global batch's mean loss, and returns this worker's part of the summed loss."""
         batch, state = given.batch, self._state
-        state.filler, state.single_row = not batch.span, batch.size == 1
-        state.row_keys, state.masks_drawn = given.row_keys, 0
-        if not self.network.training:
-            self.network.train()
+        self._enter(given)
+        if batch.size > 1:
+            self._recent.append(given)
         self.tables.begin_step(rate_factor)
         # Compiling again for an epoch's short last batch would cost more than it saves.
         loss_sum = self._full_batch_loss if batch.size == self._config.batch_size else self._loss_sum
@@ -114,8 +118,35 @@ class Learner:
         for group in self._optimizer.param_groups:
             group["lr"] = rate_factor * self._config.learning_rate
         self._optimizer.step()
-        self.average.update()
+        self._average.update()
         return loss.detach()
+
+    @contextmanager
+    def settled(self) -> Iterator[None]:
+        """The model as it is validated and saved: averaged weights, with batch norm's statistics measured for them.
+
+        Running statistics would be wrong twice over. They belong to the noisier live weights, and they start at a
+        variance of 1, which takes hundreds of steps to fade beside that of small embeddings.
+        """
+        running, usual, rows = [buffer.clone() for buffer in self._statistics], self._state.momentum, 0
+        with self._average.in_place():
+            for given in self._recent:
+                rows += given.batch.size
+                self._enter(given)
+                self._state.momentum = given.batch.size / rows
+                with torch.no_grad():
+                    self.network(self._embedder(given.lookup))
+            self._state.momentum = usual
+            yield
+        for buffer, kept in zip(self._statistics, running, strict=True):
+            buffer.copy_(kept)
+
+    def _enter(self, given: StepInput) -> None:
+        state = self._state
+        state.filler, state.single_row = not given.batch.span, given.batch.size == 1
+        state.row_keys, state.masks_drawn = given.row_keys, 0
+        if not self.network.training:
+            self.network.train()
 
     def _loss_sum(self, embedded: Embedded, labels: Tensor, weights: Tensor | None) -> Tensor:
         with torch.autocast(self._workers.device.type, torch.bfloat16, enabled=self._config.precision == "bfloat16"):

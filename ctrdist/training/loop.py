@@ -54,7 +54,7 @@ class _Training:
         metrics = {"valid": self._best["valid"]} if self._best else {}
         if not self._best:
             self._progress(Note("There are no validation rows, so the last weights are kept."))
-            with self._learner.average.in_place():
+            with self._learner.settled():
                 self._writer.save(self._learner.network, self._learner.tables)
         del self._learner, self._scorer  # frees the tables before the saved ones are mapped
         if len(test := self._store.rows("test")):
@@ -103,7 +103,7 @@ class _Training:
             if step in checks:
                 mean_loss = float(workers.total(loss)) / rows  # waits for the device, so the time below is true
                 seconds = time.perf_counter() - since
-                with learner.average.in_place():
+                with learner.settled():
                     self._check(mean_loss, rows, seconds)
                 if self._plateau.exhausted:
                     break

@@ -21,7 +21,7 @@ _OPTIMIZER_COPIES = {"sgd": 0, "adagrad": 1, "rmsprop": 1, "adam": 2}
 
 def require_memory(config: Config, schema: Schema, train_rows: int) -> None:
     """Counts only what is certain to be held, so a job that would fit is never refused."""
-    assert config.train.batch_size is not None
+    assert config.train.batch_size is not None and config.tables.dense_below is not None
     tower, options = choose_tower(config.model)
     with torch.device("meta"):
         network = Network(tower, options, schema, TASKS[tower.task].outputs)

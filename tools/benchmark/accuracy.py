@@ -30,7 +30,9 @@ def main(
     first: list[float] = []
     for recipe in recipes:
         runs = [
-            ctrdist.train(recipe, [*(overrides or ()), f"{vary}={n}", f"output={output / f'{recipe.stem}-{n}'}"]).metrics
+            ctrdist.train(
+                recipe, [*(overrides or ()), f"{vary}={n}", f"output={output / f'{recipe.stem}-{n}'}"]
+            ).metrics
             for n in range(repeats)
         ]
         aucs = [run["test"]["auc"] for run in runs]
