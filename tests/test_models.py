@@ -126,6 +126,17 @@ def test_default_models_work_with_few_fields_and_many_in_both_precisions(name, c
 
 
 @pytest.mark.parametrize("name", TOWERS)
+def test_a_model_compiles_as_one_graph(name):
+    torch.compiler.reset()
+    network, _ = network_for(small(name, **({"normalise_embeddings": True} if name == "ffm" else {})), 4)
+    x = embedded(network.eval(), *inputs_for(network))
+    x = replace(x, vector_sets=x.vector_sets.detach(), products=x.products.detach(), sequences={})
+    if name == "din":
+        x.sequences["seen"] = Sequence(torch.ones(3, 2, 4), torch.ones(3, 2).bool())
+    torch.testing.assert_close(torch.compile(network, backend="eager", fullgraph=True)(x), network(x))
+
+
+@pytest.mark.parametrize("name", TOWERS)
 def test_one_field_works_or_is_refused_with_the_reason(name):
     if TOWERS[name].fewest_fields > 1:
         with pytest.raises(ConfigError, match="needs at least 2 features"):

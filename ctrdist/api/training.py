@@ -30,15 +30,14 @@ def train(config: ConfigLike, overrides: Overrides = (), *, progress: Progress =
     # What is already settled is compared before any data is read, and the rest after.
     folder.refuse_if_taken(identity(job))
     store = preparation.prepare(job.data, progress)
-    rows = store.manifest.sets["train"].rows
-    job = resolve_for_data(job, store.schema, rows)
+    job = resolve_for_data(job, store.schema, store.manifest.sets["train"].rows)
     wanted = {"data": store.manifest.fingerprint} | identity(job)
     with folder.locked():
         folder.refuse_if_taken(wanted)
         if folder.finished:
             progress(Note(f"{folder.path} has already finished; these are its results."))
         else:
-            require_memory(job, store.schema, rows)
+            require_memory(job, store)
             if folder.holds_results:
                 progress(Note(f"{folder.path} did not finish, so its training starts again."))
             folder.begin(job, _record(wanted, store))

@@ -1,28 +1,34 @@
 """Refusing a model that cannot fit, before the system would kill the process for it."""
 
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import psutil
 import torch
 from torch import Tensor
 
 from ctrdist.config import Config
+from ctrdist.data.preparation import Store
+from ctrdist.data.rows import IDS
+from ctrdist.data.store import BLOCK_ROWS
 from ctrdist.embeddings.layout import RowLayout
 from ctrdist.errors import InstallError
 from ctrdist.layers import Embedded, Sequence
 from ctrdist.models import Network, choose_tower
-from ctrdist.schema import Schema
 from ctrdist.tasks import TASKS
 
 _CONTAINER_LIMITS = Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_MOST_BLOCKS_SAMPLED = 16
 _OPTIMIZER_COPIES = {"sgd": 0, "adagrad": 1, "rmsprop": 1, "adam": 2}
 
 
-def require_memory(config: Config, schema: Schema, train_rows: int) -> None:
-    """Counts only what is certain to be held, so a job that would fit is never refused."""
+def require_memory(config: Config, store: Store) -> None:
+    """Leaves out temporary tensors, so that a job which would fit is not refused."""
     assert config.train.batch_size is not None and config.tables.dense_below is not None
-    tower, options = choose_tower(config.model)
+    (tower, options), schema = choose_tower(config.model), store.schema
     with torch.device("meta"):
         network = Network(tower, options, schema, TASKS[tower.task].outputs)
     layout, workers = RowLayout(schema, network.row_shape), config.cluster.workers
@@ -34,50 +40,18 @@ def require_memory(config: Config, schema: Schema, train_rows: int) -> None:
     sizes = [key for key, value in options if _is_size(value)]
     shrink = "lower " + " or ".join(f"model.{key}" for key in sizes) if sizes else "use fewer features"
     narrow = "lower model.embedding_dim, " if network.row_shape.dim else ""
-    rows = min(config.train.batch_size, train_rows)
+    rows = min(config.train.batch_size, len(store.rows("train")))
     needs = [
         (layout.bytes(layout.rows - dense), "the tables", f"{narrow}raise data.min_count, or set hash_buckets"),
         (copies * layout.bytes(dense), "the tables that train densely", "lower tables.dense_below"),
         (4 * copies * sum(map(Tensor.numel, weights.values())), f"the tower, most of all {largest}", shrink),
     ]
-    batch_advice = f"lower train.batch_size, or {shrink}"
+    ids, network = _distinct_ids(store, rows), network.eval()
+    per_row = _kept_for_each(partial(_run_tower, network)) // (2 if config.train.precision == "bfloat16" else 1)
     if not (network.pairs_from_rows and config.cluster.device == "cpu"):
-        _refuse_beyond([*needs, (layout.bytes(rows * len(network.fields)), "a batch's vectors", batch_advice)], config)
-    kept = (_kept_bytes(network, 4) - _kept_bytes(network, 2)) // 2
-    if config.train.precision == "bfloat16":
-        kept //= 2
-    _refuse_beyond([*needs, (kept * rows, "a batch's activations", batch_advice)], config)
-
-
-def _is_size(value: object) -> bool:
-    return type(value) is int or (isinstance(value, tuple) and bool(value) and type(value[0]) is int)
-
-
-def _kept_bytes(network: Network, rows: int) -> int:
-    """What a forward pass over so many rows keeps for the backward pass."""
-    shape, fields, kept = network.row_shape, network.fields, {}
-
-    def keep(tensor: Tensor) -> Tensor:
-        storage = tensor.untyped_storage()
-        kept[id(storage)] = storage
-        return tensor
-
-    def given(*sizes: int) -> Tensor:
-        return torch.zeros(rows, *sizes, device="meta", requires_grad=True)
-
-    sequences = {
-        field.name: Sequence(given(field.max_length, shape.vectors * shape.dim), given(field.max_length).bool())
-        for field in fields.sequences
-    }
-    pairs = network.pairs_from_rows
-    vectors, weights = given(len(fields), 1 if pairs else shape.vectors, shape.dim), given(len(fields), shape.weights)
-    # A user's tower may look at values, which the meta device lacks. What was kept up to then still counts.
-    with suppress(NotImplementedError, RuntimeError), torch.autograd.graph.saved_tensors_hooks(keep, lambda x: x):
-        network.eval()(Embedded(vectors, weights, sequences, fields.groups, given(pairs.count if pairs else 0)))
-    return sum(storage.nbytes() for storage in kept.values())
-
-
-def _refuse_beyond(needs: list[tuple[int, str, str]], config: Config) -> None:
+        per_row = max(per_row, layout.bytes(len(network.fields)))
+    per_id = 2 * layout.bytes(1) + _kept_for_each(lambda count: network.per_id(_blank(count, layout.shape.width)))
+    needs.append((rows * per_row + ids * per_id, "a batch's activations", f"lower train.batch_size, or {shrink}"))
     total, memory = sum(size for size, _, _ in needs), _memory(config)
     if total > memory:
         size, part, advice = max(needs)
@@ -85,6 +59,53 @@ def _refuse_beyond(needs: list[tuple[int, str, str]], config: Config) -> None:
             f"{config.model.name} needs at least {total / 1e9:,.1f} GB to train, and there are {memory / 1e9:,.1f} GB. "
             f"{size / 1e9:,.1f} GB is for {part}; {advice}"
         )
+
+
+def _is_size(value: object) -> bool:
+    return type(value) is int or (isinstance(value, tuple) and bool(value) and type(value[0]) is int)
+
+
+def _distinct_ids(store: Store, rows: int) -> int:
+    """About how many table rows a batch reads, judged by the first training rows."""
+    train = store.rows("train")
+    first = train.read(np.arange(min(-(-rows // BLOCK_ROWS), len(train.block_sizes), _MOST_BLOCKS_SAMPLED)))
+    columns = zip(store.schema.single, first.array(IDS)[:rows].T, strict=True)
+    return sum({field.table: len(np.unique(codes)) for field, codes in columns}.values())
+
+
+def _blank(*sizes: int) -> Tensor:
+    return torch.zeros(sizes, device="meta", requires_grad=True)
+
+
+def _run_tower(network: Network, rows: int) -> Tensor:
+    shape, fields, pairs = network.row_shape, network.fields, network.pairs_from_rows
+    sequences = {
+        each.name: Sequence(
+            _blank(rows, each.max_length, shape.vectors * shape.dim), _blank(rows, each.max_length).bool()
+        )
+        for each in fields.sequences
+    }
+    vectors = _blank(rows, len(fields), 1 if pairs else shape.vectors, shape.dim)
+    weights, products = _blank(rows, len(fields), shape.weights), _blank(rows, pairs.count if pairs else 0)
+    return network(Embedded(vectors, weights, sequences, fields.groups, products))
+
+
+def _kept_for_each(run: Callable[[int], Tensor]) -> int:
+    """The bytes that `run` keeps for the backward pass, for each further row that it is given."""
+
+    def kept(rows: int) -> int:
+        storages: dict[int, torch.UntypedStorage] = {}
+
+        def note(tensor: Tensor) -> Tensor:
+            storages[id(tensor.untyped_storage())] = tensor.untyped_storage()
+            return tensor
+
+        # A user's tower may look at values, which the meta device lacks. What was kept up to then still counts.
+        with suppress(RuntimeError), torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+            run(rows)
+        return sum(storage.nbytes() for storage in storages.values())
+
+    return (kept(4) - kept(2)) // 2
 
 
 def _memory(config: Config) -> int:
