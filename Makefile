@@ -34,4 +34,5 @@ lint: install
 
 benchmark: install
 	$(BIN)/python tools/benchmark/reference.py
+	$(BIN)/python tools/benchmark/models.py
 	$(BIN)/python tools/benchmark/preparation.py
