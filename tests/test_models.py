@@ -195,6 +195,19 @@ def test_every_kind_of_feature_trains_and_scores_alike_alone_and_in_a_batch(name
     assert run.predict(rows) == pytest.approx(np.concatenate([run.predict([row]) for row in rows]), abs=1e-5)
 
 
+@pytest.mark.parametrize("name", TOWERS)
+def test_the_default_penalty_leaves_no_model_stuck_at_zero(name, planted, tmp_path):
+    rows = [row | {"click": row["user"] < "u4"} for row in click_rows(1500)]
+    files = {"data.train": str(write_csv(tmp_path / "by-user.csv", rows)), "data.valid": None}
+    settings = {
+        "model": small(name),
+        "data.features": {"user": {}, "item": {}},
+        "train.epochs": 3,
+        "output": tmp_path / "run",
+    }
+    assert ctrdist.train(planted, files | settings).metrics["valid"]["auc"] > 0.8
+
+
 @pytest.mark.parametrize("name", ["ffm", "faenn"])
 def test_products_taken_in_the_lookup_equal_those_of_gathered_vectors(name, planted, tmp_path):
     overrides = {"model": small(name), "train.epochs": 1, "train.optimizer": "sgd", "tables.init_std": 0.5}

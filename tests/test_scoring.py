@@ -60,7 +60,7 @@ def test_kept_columns_stay_with_their_rows_as_written(suffix, trained, tmp_path)
 def test_a_failed_prediction_leaves_files_as_they_were(trained, tmp_path):
     run, output = trained[0], tmp_path / "scores.csv"
     output.write_text("earlier")
-    bad = write_csv(tmp_path / "bad.csv", [*click_rows(100) * 1500, click_rows(1)[0] | {"price": "?"}])
+    bad = write_csv(tmp_path / "bad.csv", [*click_rows(100) * 1500, click_rows(1)[0] | {"price": "free"}])
     with pytest.raises(DataError, match="line 150002, column price"):
         run.predict_to_file(bad, output)
     with pytest.raises(ConfigError, match="is also the input"):
