@@ -200,7 +200,7 @@ def test_the_default_penalty_leaves_no_model_stuck_at_zero(name, planted, tmp_pa
     rows = [row | {"click": row["user"] < "u4"} for row in click_rows(1500)]
     files = {"data.train": str(write_csv(tmp_path / "by-user.csv", rows)), "data.valid": None}
     settings = {
-        "model": small(name),
+        "model": name,
         "data.features": {"user": {}, "item": {}},
         "train.epochs": 3,
         "output": tmp_path / "run",
