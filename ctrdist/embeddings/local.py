@@ -26,11 +26,12 @@ class LocalRows:
 
     def update(self, gradient: Tensor) -> None:
         if self._accumulators is None:
-            moved = self._values.add(gradient, alpha=-self._rate)
+            moved = self._values.add_(gradient, alpha=-self._rate)
         else:
-            totals = self._accumulators.index_select(0, self._rows).add_((gradient * gradient).mean(1))
+            squares = torch.linalg.vector_norm(gradient, dim=1).square_() / gradient.shape[1]
+            totals = self._accumulators.index_select(0, self._rows).add_(squares)
             self._accumulators.index_copy_(0, self._rows, totals)
-            moved = self._values.addcdiv(gradient, totals.sqrt_().add_(self._eps).unsqueeze(1), value=-self._rate)
+            moved = self._values.addcdiv_(gradient, totals.sqrt_().add_(self._eps).unsqueeze(1), value=-self._rate)
         self.held.index_copy_(0, self._rows, moved)
 
     def collect(self, rows: range, receiver: int) -> Tensor:

@@ -51,7 +51,7 @@ def tuned_process() -> Iterator[None]:
     if libc:
         # Otherwise each large tensor is mapped afresh and faulted in page by page, in every step.
         libc.mallopt(_M_MMAP_MAX, 0)
-        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**30)
         libc.mallopt(_M_TOP_PAD, 64 * 2**20)  # the same for the heaps of other threads, on which Ray trains
     # Decay drives unused rows towards denormal numbers, on which some processors are very slow.
     torch.set_flush_denormal(True)

@@ -24,8 +24,9 @@ from ctrdist.workers import Workers
 
 def run_training(config: Config, store_folder: Path, workers: Workers, progress: Progress) -> None:
     """What every worker runs. The leader reports progress and writes the curves and metrics."""
-    with tuned_process():
-        _Training(config, Store(store_folder), workers, progress if workers.leads else silent).run()
+    training = _Training(config, Store(store_folder), workers, progress if workers.leads else silent)
+    with tuned_process():  # only now, so that what setting up the tables frees goes back to the system
+        training.run()
 
 
 class _Training:
