@@ -1,25 +1,20 @@
 """The sections of a job's config."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from ctrdist.config.base import Auto, LocalPath, Settings
+from ctrdist.config.base import Auto, LocalPath, NamedSettings, Settings
 from ctrdist.config.data import DataConfig
 
 
-class ModelChoice(Settings):
+class ModelChoice(NamedSettings):
     """A model's name. The other keys belong to that model, which checks them."""
 
     model_config = ConfigDict(extra="allow")
 
     name: str = "deepfm"
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_bare_name(cls, value: Any) -> Any:
-        return {"name": value} if isinstance(value, str) else value
 
 
 class TrainConfig(Settings):

@@ -1,7 +1,25 @@
 """Ways to weigh vectors by the others beside them."""
 
+from typing import Self
+
 import torch
+from pydantic import PositiveInt, model_validator
 from torch import Tensor, nn
+
+from ctrdist.config import Settings
+
+
+class HeadsConfig(Settings):
+    """The size of a `SelfAttention`."""
+
+    attention_dim: PositiveInt = 16
+    heads: PositiveInt = 1
+
+    @model_validator(mode="after")
+    def _heads_fit(self) -> Self:
+        if self.attention_dim % self.heads:
+            raise ValueError("heads must divide attention_dim")
+        return self
 
 
 class SelfAttention(nn.Module):

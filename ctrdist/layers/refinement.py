@@ -1,24 +1,23 @@
 """Embeddings that depend on the rest of their row: FRNet (Wang et al., SIGIR 2022), and FRCNN, which adds a CNN."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 import torch
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
-from ctrdist.config import Probability, Settings
-from ctrdist.layers.attention import SelfAttention, SqueezeExcitation
+from ctrdist.config import Probability
+from ctrdist.config.base import NamedSettings
+from ctrdist.layers.attention import HeadsConfig, SelfAttention, SqueezeExcitation
 from ctrdist.layers.generation import FeatureGeneration
 from ctrdist.layers.mlp import MLP
 
 Sizes = Annotated[tuple[PositiveInt, ...], Field(min_length=1)]
 
 
-class RefineConfig(Settings):
+class RefineConfig(HeadsConfig, NamedSettings):
     name: Literal["frcnn", "frnet"] = "frcnn"
     attention: Literal["self", "disentangled", "senet"] = "self"
-    attention_dim: PositiveInt = 16
-    heads: PositiveInt = 1
     maps: Sizes = (4, 4)
     kernel_height: PositiveInt = 3
     pool_height: PositiveInt = 2
@@ -28,17 +27,6 @@ class RefineConfig(Settings):
     context_hidden: Sizes = (128,)
     context_dropout: Probability = 0.0
     context_batch_norm: bool = False
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_bare_name(cls, value: Any) -> Any:
-        return {"name": value} if isinstance(value, str) else value
-
-    @model_validator(mode="after")
-    def _heads_fit(self) -> Self:
-        if self.attention_dim % self.heads:
-            raise ValueError("heads must divide attention_dim")
-        return self
 
 
 class _ExtractionUnit(nn.Module):

@@ -1,20 +1,11 @@
 from torch import Tensor
 
-from ctrdist.layers import Embedded, Logits, pairwise_sum
-from ctrdist.models.tower import DeepConfig, Tower
-from ctrdist.schema import Fields
+from ctrdist.layers import Embedded, pairwise_sum
+from ctrdist.models.wide_deep import WideDeep
 
 
-class DeepFM(Tower):
+class DeepFM(WideDeep):
     """A factorization machine and an MLP over shared embeddings (Guo et al., IJCAI 2017)."""
-
-    Config = DeepConfig
-    first_order = True
-
-    def __init__(self, config: DeepConfig, fields: Fields, outputs: int) -> None:
-        super().__init__(config, fields, outputs)
-        self.mlp = config.mlp(len(fields) * config.embedding_dim)
-        self.logits = Logits(self.mlp.width, outputs)
 
     def forward(self, x: Embedded) -> Tensor:
         """Maps vectors (batch, fields, dim) to logits (batch, outputs)."""

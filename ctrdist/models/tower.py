@@ -1,14 +1,15 @@
 """The contract between a model and everything else."""
 
 from collections.abc import Iterable
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
-from pydantic import PositiveInt, model_validator
+from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from ctrdist.config import Probability, Settings
 from ctrdist.errors import ConfigError, suggestion
 from ctrdist.layers import MLP, Activation, Embedded
+from ctrdist.layers.attention import HeadsConfig
 from ctrdist.layers.refinement import RefineConfig
 from ctrdist.schema import Fields
 
@@ -35,18 +36,12 @@ class DeepConfig(EmbeddingConfig):
         return MLP(inputs, **self.model_dump(include={"hidden", "dropout", "batch_norm", "activation"}) | changes)
 
 
-class AttentionConfig(DeepConfig):
+class AttentionConfig(HeadsConfig, DeepConfig):
     """The options of a model with an MLP and self-attention over fields."""
 
     attention_dim: PositiveInt = 32
     heads: PositiveInt = 2
     scaled: bool = False
-
-    @model_validator(mode="after")
-    def _heads_fit(self) -> Self:
-        if self.attention_dim % self.heads:
-            raise ValueError("heads must divide attention_dim")
-        return self
 
 
 class Tower(nn.Module):
