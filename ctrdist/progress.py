@@ -13,6 +13,7 @@ class Advance:
     fraction: float
     rows: int
     rows_per_second: float
+    unit: str = "rows"
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,8 @@ def silent(event: Event) -> None:
 class Meter:
     """Counts a stage's rows and reports them a few times a second."""
 
-    def __init__(self, stage: str, progress: Progress) -> None:
-        self._stage, self._progress = stage, progress
+    def __init__(self, stage: str, progress: Progress, unit: str = "rows") -> None:
+        self._stage, self._progress, self._unit = stage, progress, unit
         self._started = time.perf_counter()
         self._next_report = 0.0
         self.rows = 0
@@ -50,4 +51,4 @@ class Meter:
     def _report(self, fraction: float) -> None:
         now = time.perf_counter()
         self._next_report = now + 0.5
-        self._progress(Advance(self._stage, fraction, self.rows, self.rows / (now - self._started)))
+        self._progress(Advance(self._stage, fraction, self.rows, self.rows / (now - self._started), self._unit))

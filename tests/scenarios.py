@@ -6,17 +6,17 @@ from unittest import mock
 
 import numpy as np
 import torch
-from small_models import small
+from ratings_support import REVIEWS
+from small_models import CLICK_TOWERS, RECOMMENDERS, small
 from support import store_for
 
 from ctrdist.artifacts.run import RunFolder
 from ctrdist.config import load_config
 from ctrdist.data.batches import Shuffler
 from ctrdist.data.rows import Rows
-from ctrdist.models import TOWERS
 from ctrdist.progress import silent
 from ctrdist.scoring.scorer import global_metrics
-from ctrdist.tasks import TASKS
+from ctrdist.tasks import Click
 from ctrdist.training.defaults import resolve_for_data, resolve_hardware
 from ctrdist.training.learner import Learner
 from ctrdist.training.loop import run_training
@@ -54,8 +54,10 @@ OTHER_CASES = {
     "dropout": _NORMED | _SGD | _MIXED | {"model.dropout": 0.3},
     "own tower": _SGD | _MIXED | {"model": "example_towers:LastSeen", "tables.init_std": 0.3, "train.batch_size": 13},
     "refined": _GENTLE | {"model": small("ffm", normalise_embeddings=True, refine={"context_dropout": 0.2})},
-    **{name: _GENTLE | {"model": small(name)} for name in TOWERS},
+    **{name: _GENTLE | {"model": small(name)} for name in CLICK_TOWERS},
 }
+_RATED = _GENTLE | {"train.batch_size": 29, "train.learning_rate": 0.001}  # an epoch ends with a batch of one
+RATING_CASES = {name: _RATED | REVIEWS | {"model": small(name)} for name in RECOMMENDERS}
 COMPILED = OTHER_CASES["dropout"] | {"train.compile": True}
 TINY = {"2 rows": "two.csv", "12 rows": "twelve.csv", "13 rows": "thirteen.csv", "files of 0, 1, 100": "part-*.csv"}
 
@@ -110,17 +112,22 @@ def whole_run(job, overrides, workers):
     return {"stepped": stepped, "metrics": folder.metrics() if workers.leads else None}
 
 
-def run_worker(rank, size, job, folder, compile_too):
+def run_worker(rank, size, job, rated, folder, compile_too):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
     with Workers.join(folder / f"meet-{size}", rank, size, torch.device("cpu")) as workers:
-        run_all(workers, job, folder, compile_too)
+        run_all(workers, job, rated, folder, compile_too)
 
 
-def run_all(workers, job, folder, compile_too):
+def run_all(workers, job, rated, folder, compile_too):
     rank, size, results = workers.rank, workers.size, {}
     for name, overrides in (PLAIN_CASES | OTHER_CASES | ({"compiled": COMPILED} if compile_too else {})).items():
         results[name] = take_steps(job, overrides, workers, [1.0] * 20, {3, 20})
+    for name, overrides in RATING_CASES.items():
+        results[name] = take_steps(rated, overrides, workers, [1.0] * 20, {20})
+    for name in ("accdn", "rpdfm"):
+        overrides = RATING_CASES[name] | {"output": str(folder / f"{name}-{size}")}
+        results[f"whole {name}"] = whole_run(rated, overrides, workers)
     results["rates"] = take_steps(job, _NORMED | _MIXED, workers, [0.0, 0.1, 0.0], {1, 2, 3})
     for name, files in TINY.items():
         overrides = {"data.train": files, "data.features": {"serial": {}, "item": {}}, "train.batch_size": 4}
@@ -131,5 +138,5 @@ def run_all(workers, job, folder, compile_too):
         results["saved"] = whole_run(job, PLAIN_CASES["sgd, some tables dense"] | overrides, workers)
     mine = np.array_split(np.array([[0.1, 0], [0.2, 1], [0.8, 0], [0.9, 1]]), size)[rank]
     logits, truth = np.log(mine[:, :1] / (1 - mine[:, :1])), Rows({"labels": mine[:, 1]})
-    results["auc"] = global_metrics(TASKS["click"], logits, truth, workers)["auc"]
+    results["auc"] = global_metrics(Click(), logits, truth, workers)["auc"]
     torch.save(results, folder / f"results-{size}-{rank}.pt")

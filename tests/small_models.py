@@ -1,6 +1,10 @@
 """Options that make each model small enough for a quick test."""
 
+from ctrdist.config.tasks import usual_task
 from ctrdist.models import TOWERS
+
+CLICK_TOWERS = {name: tower for name, tower in TOWERS.items() if usual_task(name) == "click"}
+RECOMMENDERS = [name for name in TOWERS if name not in CLICK_TOWERS]
 
 _SMALL = {
     "embedding_dim": 4,
@@ -17,6 +21,9 @@ _SMALL = {
     "heads": 2,
     "fm_vectors": 2,
     "linear_vectors": 3,
+    "filters": 4,
+    "kernels": 5,
+    "slices": 2,
 }
 _REFINEMENT = {"attention_dim": 4, "maps": (2, 2), "context_hidden": (6,)}
 
@@ -26,6 +33,8 @@ def small(name, **options):
     chosen = {key: value for key, value in _SMALL.items() if key in known}
     if name in ("autoint_apg", "wukong"):
         chosen["rank"] = 3
+    if name == "accdn":
+        chosen["blocks"] = 2
     if (refine := options.pop("refine", {} if name in ("frnet", "frcnn_f") else None)) is not None:
         chosen["refine"] = _REFINEMENT | refine
     elif "refine" in known:

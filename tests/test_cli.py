@@ -70,7 +70,9 @@ def test_each_command_imports_only_what_it_needs(config):
 
 def test_models_and_doctor():
     listed = json.loads(cli("models", "--json").stdout)
-    assert [(model["name"], model["task"]) for model in listed] == [(name, "click") for name in TOWERS]
+    tasks = {model["name"]: model["task"] for model in listed}
+    assert list(tasks) == list(TOWERS)
+    assert [tasks[name] for name in ("deepfm", "accdn", "rpdfm")] == ["click", "grades", "rating"]
     assert f"more workers  {sharding_advice() or 'ready'}" in cli("doctor").stdout
 
 

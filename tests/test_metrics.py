@@ -14,9 +14,9 @@ from sklearn.metrics import (
 )
 from torch.distributions import Bernoulli, kl_divergence
 
-from ctrdist.tasks import TASKS
+from ctrdist.tasks import Click, merit
 
-CLICK = TASKS["click"]
+CLICK = Click()
 
 
 def measure(logits, labels):
@@ -70,4 +70,4 @@ def test_one_class_gives_a_message_and_is_judged_by_log_loss(label):
     metrics = measure([0.1, 0.2], [label, label])
     assert metrics["auc"] is None
     assert "AUC is undefined" in metrics["note"]
-    assert CLICK.merit(metrics, "auc") == -metrics["logloss"]
+    assert merit(metrics, "auc") == -metrics["logloss"]

@@ -7,7 +7,7 @@ import equations
 import numpy as np
 import pytest
 import torch
-from small_models import small
+from small_models import CLICK_TOWERS, small
 from support import click_rows, job_for, write_csv
 
 import ctrdist
@@ -15,7 +15,7 @@ from ctrdist.config import ModelChoice
 from ctrdist.errors import ConfigError
 from ctrdist.layers import Embedded, FieldAwarePairs, Sequence
 from ctrdist.layers.compression import CompressedInteractions
-from ctrdist.models import TOWERS, Network, choose_tower
+from ctrdist.models import Network, choose_tower
 from ctrdist.schema import Field, Schema
 
 VARIANTS = [
@@ -80,7 +80,7 @@ def embedded(network, sets, weights, events):
     return x
 
 
-@pytest.mark.parametrize(("name", "options"), [*((name, {}) for name in TOWERS), *VARIANTS], ids=str)
+@pytest.mark.parametrize(("name", "options"), [*((name, {}) for name in CLICK_TOWERS), *VARIANTS], ids=str)
 def test_value_and_gradient_match_the_equation(name, options):
     torch.manual_seed(0)
     network, config = network_for(small(name, **options), 5, outputs=2)
@@ -112,7 +112,7 @@ def test_value_and_gradient_match_the_equation(name, options):
 
 
 @pytest.mark.parametrize("count", [3, 39])
-@pytest.mark.parametrize("name", TOWERS)
+@pytest.mark.parametrize("name", CLICK_TOWERS)
 def test_default_models_work_with_few_fields_and_many_in_both_precisions(name, count):
     torch.manual_seed(0)
     network, _ = network_for({"name": name}, count)
@@ -125,7 +125,7 @@ def test_default_models_work_with_few_fields_and_many_in_both_precisions(name, c
     assert all(weight.grad.isfinite().all() for weight in network.parameters() if weight.grad is not None)
 
 
-@pytest.mark.parametrize("name", TOWERS)
+@pytest.mark.parametrize("name", CLICK_TOWERS)
 def test_a_model_compiles_as_one_graph(name):
     torch.compiler.reset()
     network, _ = network_for(small(name, **({"normalise_embeddings": True} if name == "ffm" else {})), 4)
@@ -136,9 +136,9 @@ def test_a_model_compiles_as_one_graph(name):
     torch.testing.assert_close(torch.compile(network, backend="eager", fullgraph=True)(x), network(x))
 
 
-@pytest.mark.parametrize("name", TOWERS)
+@pytest.mark.parametrize("name", CLICK_TOWERS)
 def test_one_field_works_or_is_refused_with_the_reason(name):
-    if TOWERS[name].fewest_fields > 1:
+    if CLICK_TOWERS[name].fewest_fields > 1:
         with pytest.raises(ConfigError, match="needs at least 2 features"):
             network_for(small(name), 1)
     else:
@@ -147,7 +147,7 @@ def test_one_field_works_or_is_refused_with_the_reason(name):
         assert network.bias.grad == 3
 
 
-@pytest.mark.parametrize("name", [name for name in TOWERS if name != "lr"])
+@pytest.mark.parametrize("name", [name for name in CLICK_TOWERS if name != "lr"])
 def test_refinement_goes_before_any_model(name):
     torch.manual_seed(0)
     network, _ = network_for(small(name, refine={"name": "frcnn", "context": False}), 4)
@@ -179,7 +179,7 @@ def planted(tmp_path_factory):
     return job_for(tmp_path_factory.mktemp("planted"), train_rows=2000)
 
 
-@pytest.mark.parametrize("name", TOWERS)
+@pytest.mark.parametrize("name", CLICK_TOWERS)
 def test_a_planted_interaction_is_learnt_by_all_but_lr(name, planted, tmp_path):
     features = {"user": {}, "item": {}, "views": "log_buckets"}
     run = ctrdist.train(planted, QUICK | {"model": small(name), "data.features": features, "output": tmp_path})
@@ -188,14 +188,14 @@ def test_a_planted_interaction_is_learnt_by_all_but_lr(name, planted, tmp_path):
     assert auc < 0.65 if name == "lr" else auc > 0.85
 
 
-@pytest.mark.parametrize("name", TOWERS)
+@pytest.mark.parametrize("name", CLICK_TOWERS)
 def test_every_kind_of_feature_trains_and_scores_alike_alone_and_in_a_batch(name, planted, tmp_path):
     overrides = {"model": small(name), "train.epochs": 1, "train.batch_size": 512, "tables.init_std": 0.1}
     run, rows = ctrdist.train(planted, overrides | {"output": tmp_path}), click_rows(6, seed=3)
     assert run.predict(rows) == pytest.approx(np.concatenate([run.predict([row]) for row in rows]), abs=1e-5)
 
 
-@pytest.mark.parametrize("name", TOWERS)
+@pytest.mark.parametrize("name", CLICK_TOWERS)
 def test_the_default_penalty_leaves_no_model_stuck_at_zero(name, planted, tmp_path):
     rows = [row | {"click": row["user"] < "u4"} for row in click_rows(1500)]
     files = {"data.train": str(write_csv(tmp_path / "by-user.csv", rows)), "data.valid": None}

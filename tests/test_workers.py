@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 import torch
 from plain_pytorch import train_plainly
-from scenarios import OTHER_CASES, PLAIN_CASES, TINY, endless, resolved, run_all, run_worker
+from ratings_support import ratings_job
+from scenarios import OTHER_CASES, PLAIN_CASES, RATING_CASES, TINY, endless, resolved, run_all, run_worker
 from support import all_rows, click_rows, job_for, needs_sharding, write_csv
 
 import ctrdist
@@ -48,16 +49,22 @@ def job(folder):
 
 
 @pytest.fixture(scope="module")
-def results(job, folder):
+def rated(folder):
+    (folder / "rated").mkdir()
+    return ratings_job(folder / "rated")
+
+
+@pytest.fixture(scope="module")
+def results(job, rated, folder):
     """Each worker's results, for a worker count."""
 
     @cache
     def run(size):
         if size == 1:
-            run_all(Workers(), job, folder, False)
+            run_all(Workers(), job, rated, folder, False)
         else:
             torch.multiprocessing.start_processes(
-                run_worker, (size, job, folder, size == 2 and has_compiler("cpu")), size
+                run_worker, (size, job, rated, folder, size == 2 and has_compiler("cpu")), size
             )
         return [torch.load(folder / f"results-{size}-{rank}.pt") for rank in range(size)]
 
@@ -83,9 +90,18 @@ def test_weights_match_plain_pytorch(case, size, job, results):
 
 
 @pytest.mark.parametrize("size", SEVERAL)
-@pytest.mark.parametrize("case", OTHER_CASES)
+@pytest.mark.parametrize("case", OTHER_CASES | RATING_CASES)
 def test_other_towers_and_dropout_match_one_worker(case, size, results):
     assert_agree(results(size)[0][case][20], results(1)[0][case][20])
+
+
+@pytest.mark.parametrize("size", SEVERAL)
+@pytest.mark.parametrize("name", ["accdn", "rpdfm"])
+def test_ratings_and_rankings_measure_as_on_one_worker(name, size, results):
+    metrics, alone = (results(count)[0][f"whole {name}"]["metrics"] for count in (size, 1))
+    for split in ("valid", "test"):
+        assert metrics[split] == pytest.approx(alone[split], abs=1e-4)
+    assert metrics["test"]["ranked_users"] > 20
 
 
 @needs_sharding

@@ -57,7 +57,11 @@ def prepare(config: ConfigLike, overrides: Overrides = (), *, progress: Progress
     manifest = store.manifest
     return {
         "store": str(store.folder),
-        "splits": {name: {"rows": s.rows, "positives": s.positives} for name, s in manifest.sets.items() if s.rows},
+        "splits": {
+            name: {"rows": s.rows} | ({} if store.schema.ratings else {"positives": s.positives})
+            for name, s in manifest.sets.items()
+            if s.rows
+        },
         "rows": manifest.rows.model_dump(),
         "tables": store.schema.tables,
         "unknown": {name: s.unknown.shares for name, s in manifest.sets.items() if s.rows},

@@ -1,6 +1,6 @@
 """Using a trained run."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -10,16 +10,27 @@ import numpy as np
 import torch
 
 from ctrdist.artifacts.run import RunFolder
-from ctrdist.config import ClusterConfig, Config, Frame, Overrides, Reading, Split, load_data_settings, validate
+from ctrdist.config import (
+    ClusterConfig,
+    Config,
+    Frame,
+    Overrides,
+    Reading,
+    Split,
+    load_config,
+    load_data_settings,
+    validate,
+)
 from ctrdist.data import preparation
 from ctrdist.data.encoding.parser import RowParser
 from ctrdist.data.preparation.dataset import SPLITS, Dataset
 from ctrdist.data.reading.files import File, Input, find_inputs
 from ctrdist.errors import ConfigError, RunError
-from ctrdist.progress import Meter, Progress, silent
-from ctrdist.scoring.output import write_scores
+from ctrdist.progress import Meter, Note, Progress, silent
+from ctrdist.scoring.output import write_recommendations, write_scores
 from ctrdist.scoring.predictor import Predictor
 from ctrdist.scoring.raw_rows import RawRows
+from ctrdist.scoring.recommender import Recommender
 from ctrdist.tasks import Metrics
 from ctrdist.training.hardware import choose_device
 
@@ -75,30 +86,75 @@ class Run:
         progress: Progress = silent,
     ) -> dict[str, Any]:
         """Streams scores to a .csv or .parquet file. Returns the row count and each feature's share of unknown ids."""
-        if "://" in str(output):
-            raise ConfigError(f"{output}: the scores must go to a local file")
-        path, keep = Path(output).expanduser(), list(dict.fromkeys([keep] if isinstance(keep, str) else keep))
-        inputs = _inputs(rows)
-        local = [origin.path for origin in inputs if isinstance(origin, File) and not origin.system]
-        if path.exists() and any(map(path.samefile, local)):
-            raise ConfigError(f"{path} is also the input; choose another name for the scores")
+        inputs, keep = _inputs(rows), list(dict.fromkeys([keep] if isinstance(keep, str) else keep))
+        path = _output_path(output, inputs)
         raw = self._raw_rows(self._reading(overrides, labelled=False), Meter("Scoring", progress), extra=keep)
         count = write_scores(self._predictor.predict(raw.read(inputs)), keep, path)
         return {"output": str(path), "rows": count} | raw.summary()
 
+    def recommend(
+        self, users: Any, n: int = 10, *, events: Any = None, overrides: Overrides = (), progress: Progress = silent
+    ) -> list[dict[str, Any]]:
+        """The n best unseen items for one user, or for each of several. `events` are rows of actions since training."""
+        tables = self._recommender(users, n, events, overrides, progress).tables(n, Meter("Ranking", progress, "users"))
+        return [row for table in tables for row in table.to_pylist()]
+
+    def recommend_to_file(
+        self,
+        output: FileName,
+        n: int = 10,
+        *,
+        users: Any = None,
+        events: Any = None,
+        overrides: Overrides = (),
+        progress: Progress = silent,
+    ) -> dict[str, Any]:
+        """Streams the lists of `users`, or of all users, to a .csv or .parquet file."""
+        path = _output_path(output, [] if events is None else _inputs(events))
+        recommender = self._recommender(users, n, events, overrides, progress)
+        count = write_recommendations(
+            recommender.tables(n, Meter("Ranking", progress, "users")), recommender.schema, path
+        )
+        return {"output": str(path), "users": len(recommender), "rows": count}
+
+    def _recommender(self, users: Any, n: int, events: Any, overrides: Overrides, progress: Progress) -> Recommender:
+        if n < 1:
+            raise ConfigError(f"n must be at least 1, not {n}")
+        if overrides and events is None:
+            raise ConfigError("overrides say how the events are written, and there are none")
+        if (reading := self._reading(overrides, labelled=False)).skip_bad_rows:
+            raise ConfigError("events are never skipped; mend the bad rows")
+        listed = users if users is None or (isinstance(users, Iterable) and not isinstance(users, str)) else [users]
+        names = None if listed is None else [str(user) for user in listed]
+        recommender = Recommender(self._predictor.scorer, names, [] if events is None else _inputs(events), reading)
+        if count := recommender.unknown_items:
+            progress(Note(f"{count:,} of the events are of items that this run does not know."))
+        return recommender
+
     def evaluate(
-        self, rows: Any = None, overrides: Overrides = (), *, by: str | None = None, progress: Progress = silent
+        self,
+        rows: Any = None,
+        overrides: Overrides = (),
+        *,
+        by: str | None = None,
+        ranked_users: int | None = None,
+        progress: Progress = silent,
     ) -> Metrics:
-        """Metrics on labelled rows. By default those are the run's test split or, if it has none, validation."""
+        """Metrics on labelled rows. By default those are the run's test split or, if it has none, validation.
+
+        `ranked_users` takes the place of the run's `train.ranked_users`.
+        """
+        given = [] if ranked_users is None else [f"train.ranked_users={ranked_users}", "train.monitor=auto"]
+        ranked = load_config(self.config, given).train.ranked_users or 0
         if rows is None:
             if overrides:
                 raise ConfigError("overrides apply to rows that you name; the run's own are read as in training")
-            return self._evaluate_own_split(by, progress)
+            return self._evaluate_own_split(by, ranked, progress)
         reading, meter = self._reading(overrides, labelled=True), Meter("Evaluating", progress)
         raw = self._raw_rows(reading, meter, extra=[by] if by else [], labelled=True)
-        return self._predictor.evaluate(raw.read(_inputs(rows)), by) | raw.summary()
+        return self._predictor.evaluate(raw.read(_inputs(rows)), by, ranked, progress) | raw.summary()
 
-    def _evaluate_own_split(self, by: str | None, progress: Progress) -> Metrics:
+    def _evaluate_own_split(self, by: str | None, ranked: int, progress: Progress) -> Metrics:
         config = self.config.data
         dataset = Dataset(config)
         if dataset.fingerprint(dataset.contents()) != self._folder.record()["identity"]["data"]:
@@ -110,7 +166,9 @@ class Run:
             chosen = preparation.prepare(config, progress).splits() == SPLITS.index(name)
         reading, meter = self._reading((), labelled=True), Meter("Evaluating", progress)
         raw = self._raw_rows(reading, meter, extra=[by] if by else [], labelled=True, split=split)
-        return {"split": name} | self._predictor.evaluate(raw.read(inputs, chosen), by) | raw.summary()
+        return (
+            {"split": name} | self._predictor.evaluate(raw.read(inputs, chosen), by, ranked, progress) | raw.summary()
+        )
 
     @cached_property
     def _predictor(self) -> Predictor:
@@ -140,6 +198,16 @@ class Run:
 def _inputs(rows: Any) -> list[Input]:
     names = rows if isinstance(rows, list | tuple) and rows else [rows]
     return find_inputs(map(str, names)) if all(isinstance(name, str | PathLike) for name in names) else [Frame(rows)]
+
+
+def _output_path(output: FileName, inputs: Sequence[Input]) -> Path:
+    if "://" in str(output):
+        raise ConfigError(f"{output}: the results must go to a local file")
+    path = Path(output).expanduser()
+    local = [origin.path for origin in inputs if isinstance(origin, File) and not origin.system]
+    if path.exists() and any(map(path.samefile, local)):
+        raise ConfigError(f"{path} is also the input; choose another name for the results")
+    return path
 
 
 def load(path: FileName, *, device: str | None = None) -> Run:

@@ -9,6 +9,7 @@ import psutil
 import torch
 
 from ctrdist.config import ClusterConfig
+from ctrdist.config.tasks import usual_task
 from ctrdist.models import TOWERS
 from ctrdist.stack import how_to_install, installed_versions, sharding_advice
 from ctrdist.training.hardware import choose_device, has_compiler, has_fast_bfloat16
@@ -19,7 +20,7 @@ def list_models() -> list[dict[str, Any]]:
     return [
         {
             "name": name,
-            "task": tower.task,
+            "task": usual_task(name),
             "description": (tower.__doc__ or "").partition("\n")[0],
             "options": tower.Config().model_dump(mode="json"),
         }

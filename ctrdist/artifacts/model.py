@@ -15,8 +15,8 @@ from pydantic import BaseModel, ValidationError
 from safetensors import safe_open
 from torch import Tensor
 
-from ctrdist.config import ModelChoice
-from ctrdist.data.encoding.encoder import ENCODER_FILES
+from ctrdist.config import Config, ModelChoice
+from ctrdist.data.encoding.encoder import encoder_files
 from ctrdist.embeddings.frozen import FrozenTables
 from ctrdist.embeddings.layout import RowLayout
 from ctrdist.embeddings.tables import Tables
@@ -34,6 +34,8 @@ _MANIFEST, _NETWORK = "manifest.json", "network.safetensors"
 class Manifest(BaseModel):
     format: int
     model: ModelChoice
+    task: str = "click"
+    negatives: int = 0
     outputs: int
     encoded: Schema
     first_rows: dict[str, int]
@@ -68,7 +70,7 @@ class ModelWriter:
     """Saves a model that is being trained. Every worker calls `save`, and writes some of the shards."""
 
     folder: Path
-    choice: ModelChoice
+    config: Config
     schema: Schema
     encoder_folder: Path
     workers: Workers
@@ -84,11 +86,13 @@ class ModelWriter:
         if self.workers.leads:
             weights = {name: value.to("cpu", copy=True).contiguous() for name, value in network.state_dict().items()}
             others = {_NETWORK: _write(scratch / _NETWORK, weights)}
-            for name in ENCODER_FILES:
+            for name in encoder_files(self.schema):
                 others[name] = checksum(shutil.copyfile(self.encoder_folder / name, scratch / name))
             manifest = Manifest(
                 format=MODEL_FORMAT,
-                model=self.choice,
+                model=self.config.model,
+                task=str(self.config.task),
+                negatives=self.config.train.negatives or 0,
                 outputs=len(network.bias),
                 encoded=self.schema,
                 first_rows={name: rows.start for name, rows in tables.layout.tables.items()},
@@ -104,14 +108,14 @@ class ModelWriter:
         self.workers.from_leader(None)
 
 
-def load_model(folder: Path, device: torch.device, *, verify: bool = True) -> tuple[Network, FrozenTables]:
+def load_model(folder: Path, device: torch.device, *, verify: bool = True) -> tuple[Network, FrozenTables, Manifest]:
     """The network on `device`, and the tables memory-mapped."""
     try:
         manifest = Manifest.model_validate(require_format(folder / _MANIFEST, MODEL_FORMAT))
     except ValidationError as error:
         raise RunError(f"{folder / _MANIFEST} is damaged ({error.errors()[0]['msg']})") from None
     shard_names = [_shard_name(number) for number in range(manifest.shards)]
-    for name in (_NETWORK, *ENCODER_FILES, *shard_names) if verify else ():
+    for name in (_NETWORK, *encoder_files(manifest.encoded), *shard_names) if verify else ():
         if not (folder / name).is_file() or checksum(folder / name) != manifest.sha256.get(name):
             raise RunError(f"{folder / name} is missing or does not match its checksum; copy it again, or retrain")
     with torch.random.fork_rng(devices=[]):  # building draws starting weights, from the caller's generator
@@ -130,4 +134,4 @@ def load_model(folder: Path, device: torch.device, *, verify: bool = True) -> tu
         network.load_state_dict(safetensors.torch.load_file(folder / _NETWORK))
     except RuntimeError:
         raise mismatch from None
-    return network.to(device).eval(), FrozenTables(layout, shards, device)
+    return network.to(device).eval(), FrozenTables(layout, shards, device), manifest

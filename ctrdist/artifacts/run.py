@@ -16,7 +16,7 @@ from ctrdist.files import read_json, write_json, write_text
 
 RUN_FORMAT = 1
 _LOCK = ".lock"
-_AUTOMATIC = {"train.batch_size", "tables.l2", "tables.dense_below"}
+_AUTOMATIC = {"train.batch_size", "tables.l2", "tables.dense_below", "tables.dense_boost", "train.ranked_users"}
 
 
 def identity(config: Config) -> dict[str, Any]:
@@ -24,7 +24,9 @@ def identity(config: Config) -> dict[str, Any]:
     sections = config.model_dump(mode="json", include={"model", "train", "tables"})
     del sections["train"]["compile"]
     settings = {f"{section}.{key}": value for section, values in sections.items() for key, value in values.items()}
-    return {key: value for key, value in settings.items() if value is not None or key not in _AUTOMATIC}
+    return {"task": config.task} | {
+        key: value for key, value in settings.items() if value is not None or key not in _AUTOMATIC
+    }
 
 
 class RunFolder:

@@ -12,7 +12,7 @@ _SECONDS_BETWEEN_LINES = 10
 
 
 def _status(event: Advance) -> str:
-    status = f"{event.fraction:4.0%}  {event.rows:,} rows  {event.rows_per_second:,.0f} rows/s"
+    status = f"{event.fraction:4.0%}  {event.rows:,} {event.unit}  {event.rows_per_second:,.0f} {event.unit}/s"
     if not (event.fraction and event.rows):
         return status
     seconds_left = event.rows / event.rows_per_second * (1 - event.fraction) / event.fraction

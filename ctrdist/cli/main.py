@@ -3,7 +3,7 @@
 import signal
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -12,7 +12,7 @@ from ctrdist.cli import printing
 from ctrdist.cli.bars import progress_bars
 
 app = typer.Typer(
-    help="Train click-through-rate models, from a laptop to a cluster, with one config.",
+    help="Train click-through-rate and recommendation models, from a laptop to a cluster, with one config.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -100,13 +100,15 @@ def evaluate(
     run: RunPath,
     file: Annotated[str | None, typer.Argument(help="Labelled rows. By default, the run's test split.")] = None,
     by: Annotated[str | None, typer.Option(metavar="COL", help="Also give metrics for each value of a column.")] = None,
+    ranked_users: Annotated[int | None, typer.Option(min=0, help="Rank all items for this many users.")] = None,
     settings: Settings = None,
     device: Device = "auto",
     as_json: AsJson = False,
 ) -> None:
     """Measure a run's best model on labelled rows."""
     with progress_bars() as progress:
-        metrics = ctrdist.load(run, device=device).evaluate(file, settings or (), by=by, progress=progress)
+        loaded = ctrdist.load(run, device=device)
+        metrics = loaded.evaluate(file, settings or (), by=by, ranked_users=ranked_users, progress=progress)
     printing.show(metrics, as_json, printing.evaluation)
 
 
@@ -125,6 +127,33 @@ def predict(
         loaded = ctrdist.load(run, device=device)
         summary = loaded.predict_to_file(file, output, settings or (), keep=keep or (), progress=progress)
     printing.show(summary, as_json, printing.prediction)
+
+
+@app.command()
+def recommend(
+    run: RunPath,
+    user: Annotated[list[str] | None, typer.Option(metavar="ID", help="May repeat. With -o, all by default.")] = None,
+    n: Annotated[int, typer.Option("-n", min=1, help="Items for each user.")] = 10,
+    events: Annotated[str | None, typer.Option(metavar="FILE", help="Actions since training, as rows.")] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="A .csv or .parquet file for the lists.")
+    ] = None,
+    settings: Settings = None,
+    device: Device = "auto",
+    as_json: AsJson = False,
+) -> None:
+    """List the best items that a user has not seen."""
+    if not (user or output):
+        raise ctrdist.CtrdistError("name a user with --user ID, or a file for all users' lists with -o FILE")
+    result: Any
+    with progress_bars() as progress:
+        loaded = ctrdist.load(run, device=device)
+        options: dict[str, Any] = {"events": events, "overrides": settings or (), "progress": progress}
+        if output:
+            result = loaded.recommend_to_file(output, n, users=user or None, **options)
+        else:
+            result = loaded.recommend(user, n, **options)
+    printing.show(result, as_json, printing.recommended_to_file if output else printing.recommendations)
 
 
 @app.command()

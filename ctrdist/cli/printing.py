@@ -3,9 +3,11 @@
 import json
 import shlex
 from collections.abc import Callable, Container, Mapping, Sequence
+from itertools import groupby
 from typing import Any
 
-_METRICS = ("auc", "logloss", "normalized_entropy", "calibration", "rows")
+_METRICS = ("auc", "logloss", "normalized_entropy", "calibration", "mse", "rmse", "mae", "accuracy", "rows")
+_CLICK_DETAILS = ("rmse", "accuracy")
 _MOST_SLICES = 30
 _CAUSES = {"bad": "as bad", "drop_labels": "for data.drop_labels", "keep_negatives": "for data.keep_negatives"}
 
@@ -28,12 +30,22 @@ def _table(rows: Sequence[Sequence[Any]], left: Container[int] = (0,)) -> str:
 
 
 def _metrics_table(named: Sequence[tuple[str, Mapping[str, Any]]]) -> str:
-    rows: list[Sequence[Any]] = [("", *_METRICS)]
+    first = named[0][1]
+    keys = [key for key in _METRICS if key in first and not ("auc" in first and key in _CLICK_DETAILS)]
+    rows: list[Sequence[Any]] = [("", *keys)]
     for name, metrics in named:
-        rows.append((name, *(metrics[key] for key in _METRICS)))
+        rows.append((name, *(metrics[key] for key in keys)))
         if "weighted" in metrics:
-            rows.append((f"{name}, weighted", *(metrics["weighted"][key] for key in _METRICS)))
-    return _table(rows)
+            rows.append((f"{name}, weighted", *(metrics["weighted"][key] for key in keys)))
+    return "\n".join(
+        [_table(rows), *(_ranking_table(name, metrics) for name, metrics in named if metrics.get("ranked_users"))]
+    )
+
+
+def _ranking_table(name: str, metrics: Mapping[str, Any]) -> str:
+    cutoffs = [key.removeprefix("hr") for key in metrics if key.startswith("hr@")]
+    rows = [(f"  {kind}", *(metrics[kind + cutoff] for cutoff in cutoffs)) for kind in ("hr", "recall", "ndcg")]
+    return _table([(f"{name}, {metrics['ranked_users']:,} users", *cutoffs), *rows])
 
 
 def _skipped(result: Mapping[str, Any]) -> list[str]:
@@ -72,6 +84,21 @@ def prediction(summary: Mapping[str, Any]) -> str:
     return "\n".join([written, *_skipped(summary), *_unknown(summary["unknown"])])
 
 
+def recommendations(rows: Sequence[Mapping[str, Any]]) -> str:
+    lines = []
+    for user, group in groupby(rows, lambda row: row["user"]):
+        listed = list(group)
+        keys = [key for key in ("rank", "item", "title", "score") if key in listed[0]]
+        unknown = ", whom the model does not know, the most popular items" * (listed[0]["basis"] == "popularity")
+        table = _table([keys, *([row[key] for key in keys] for row in listed)], left=range(1, len(keys) - 1))
+        lines += [f"For user {_cell(user)}{unknown}:", table]
+    return "\n".join(lines) or "There is no unseen item to recommend."
+
+
+def recommended_to_file(summary: Mapping[str, Any]) -> str:
+    return f"Wrote {summary['rows']:,} recommendations for {summary['users']:,} users to {summary['output']}"
+
+
 def drafted(draft: Mapping[str, Any]) -> str:
     columns = [
         (c["name"], c["type"], None if c["missing"] is None else f"{c['missing']:.1%}", c["distinct"], c["note"])
@@ -85,10 +112,13 @@ def drafted(draft: Mapping[str, Any]) -> str:
 
 
 def prepared(summary: Mapping[str, Any]) -> str:
-    splits = [(name, split["rows"], split["positives"]) for name, split in summary["splits"].items()]
+    splits = [
+        ("", *summary["splits"]["train"]),
+        *((name, *split.values()) for name, split in summary["splits"].items()),
+    ]
     tables = summary["tables"]
     where = f"{len(tables)} tables with {sum(tables.values()):,} rows in all. The store is in {summary['store']}"
-    return "\n".join([_table([("", "rows", "positives"), *splits]), *_skipped(summary["rows"]), where])
+    return "\n".join([_table(splits), *_skipped(summary["rows"]), where])
 
 
 def models(entries: Sequence[Mapping[str, Any]]) -> str:

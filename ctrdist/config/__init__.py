@@ -5,9 +5,10 @@ from ctrdist.config.data import DataConfig, Frame, Join, Split
 from ctrdist.config.features import Feature
 from ctrdist.config.job import ClusterConfig, Config, ModelChoice, TablesConfig, TrainConfig
 from ctrdist.config.loading import ConfigLike, Overrides, load_config, load_data_settings
-from ctrdist.config.source import JoinedFeatures, Layout, Meaning, Reading, Source
+from ctrdist.config.source import SIDES, JoinedFeatures, Layout, Meaning, Reading, Side, Source
 
 __all__ = [
+    "SIDES",
     "ClusterConfig",
     "Config",
     "ConfigLike",
@@ -23,6 +24,7 @@ __all__ = [
     "Probability",
     "Reading",
     "Settings",
+    "Side",
     "Source",
     "Split",
     "TablesConfig",

@@ -148,6 +148,8 @@ class DataConfig(Meaning):
                 raise ValueError(f"give {name} files or split.{option}, not both")
         if sum(share for share in self.held_out.values() if share < 1) >= 1:
             raise ValueError("split.valid and split.test leave no rows to train on")
+        if self.scale and self.keep_negatives < 1:
+            raise ValueError("keep_negatives is for clicks, and scale says that the labels are ratings")
         if not self.holds_rows_out and (split.user or split.time or split.stratify):
             raise ValueError("split has no effect, since no rows of train are held out")
         return self

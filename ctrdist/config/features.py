@@ -20,7 +20,14 @@ FeatureType = Literal[
     "sequence",
     "history",
     "vector",
+    "interest",
+    "match",
+    "rated",
+    "popularity",
+    "reviews",
 ]
+FROM_LOG = ("interest", "match", "rated", "popularity", "reviews")
+"""The types that a row gets from the training log, by its user and item, and not from a column of its own."""
 
 _COUNTED = {"min_count", "max_size"}
 _IDS = _COUNTED | {"hash_buckets", "table"}
@@ -34,12 +41,19 @@ _OPTIONS: dict[str, set[str]] = {
     "sequence": _IDS | {"separator", "max_length"},
     "history": _IDS | {"max_length", "user", "time", "format", "events"},
     "vector": {"size", "separator"},
+    "interest": {"of", "preferences", "max_length"},
+    "match": set(),
+    "rated": {"max_length"},
+    "popularity": set(),
+    "reviews": _COUNTED | {"heading", "max_length", "review_length", "size", "vectors", "stop_words"},
 }
-_REQUIRED = {"history": ("user", "time"), "vector": ("size",)}
+_KEPT_LENGTHS = {"list": MAX_LIST_LENGTH, "interest": 1000, "rated": 200, "reviews": 300}
+_REQUIRED = {"history": ("user", "time"), "vector": ("size",), "interest": ("of",)}
 _RIVALS = [
     *((counted, other) for counted in sorted(_COUNTED) for other in ("hash_buckets", "table")),
     ("hash_buckets", "table"),
     ("weighted", "weights"),
+    ("size", "vectors"),
 ]
 
 
@@ -64,6 +78,12 @@ class Feature(Settings):
     time: str | None = None
     events: Literal["positive", "all"] = "positive"
     size: Annotated[int, Field(ge=1, le=MAX_LIST_LENGTH)] | None = None
+    of: str | None = None
+    preferences: str | None = None
+    heading: str | None = None
+    review_length: PositiveInt = 100
+    vectors: str | None = None
+    stop_words: tuple[str, ...] | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -72,7 +92,9 @@ class Feature(Settings):
 
     @model_validator(mode="after")
     def _options_apply(self) -> Self:
-        given = set(self._given()) - {"type", "column", "group"}
+        given = set(self._given()) - {"type", "group"}
+        if self.type == "reviews" or not self.from_log:
+            given.discard("column")
         if stray := sorted(given - _OPTIONS[self.type]):
             raise ValueError(f"{stray[0]} does not apply to a feature of type {self.type}")
         if missing := [option for option in _REQUIRED.get(self.type, ()) if option not in given]:
@@ -86,6 +108,10 @@ class Feature(Settings):
     def _given(self) -> dict[str, Any]:
         fields = type(self).model_fields
         return {name: value for name, value in self if name == "type" or value != fields[name].default}
+
+    @property
+    def from_log(self) -> bool:
+        return self.type in FROM_LOG
 
     @property
     def holds_ids(self) -> bool:
@@ -106,4 +132,4 @@ class Feature(Settings):
     @property
     def kept_length(self) -> int:
         """Ordered features are padded to this length, so theirs is short unless given."""
-        return self.max_length or (MAX_LIST_LENGTH if self.type == "list" else 50)
+        return self.max_length or _KEPT_LENGTHS.get(self.type, 50)

@@ -1,12 +1,18 @@
 """The sections of a job's config."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from ctrdist.config.base import Auto, LocalPath, NamedSettings, Settings
 from ctrdist.config.data import DataConfig
+from ctrdist.config.tasks import TaskName, data_for, usual_task
+from ctrdist.errors import ConfigError
+
+CUTOFFS = (5, 10, 20, 30)
+RANKING_METRICS = tuple(f"{name}@{cutoff}" for name in ("hr", "recall", "ndcg") for cutoff in CUTOFFS)
+_MONITORS = {"click": ("auc", "logloss"), "grades": ("mse", "mae", "logloss"), "rating": ("mse", "mae")}
 
 
 class ModelChoice(NamedSettings):
@@ -26,7 +32,9 @@ class TrainConfig(Settings):
     l2: NonNegativeFloat = 0.0
     average_steps: PositiveInt = 100
     validations_per_epoch: PositiveInt = 4
-    monitor: Literal["auc", "logloss"] = "auc"
+    monitor: Auto[str] = None
+    negatives: Auto[Annotated[int, Field(ge=0, le=1000)]] = None
+    ranked_users: Auto[NonNegativeInt] = None
     anneal: Literal["cosine"] | None = None
     plateau_patience: PositiveInt | None = 3
     plateau_factor: Annotated[float, Field(gt=0, lt=1)] = 0.3
@@ -39,6 +47,7 @@ class TablesConfig(Settings):
     dense_below: Auto[NonNegativeInt] = None
     init_std: NonNegativeFloat = 1e-4
     l2: Auto[NonNegativeFloat] = None
+    dense_boost: Auto[PositiveFloat] = None
     optimizer: Literal["rowwise_adagrad", "sgd"] = "rowwise_adagrad"
     learning_rate: NonNegativeFloat = 0.01
     eps: PositiveFloat = 1e-8
@@ -54,8 +63,42 @@ class Config(Settings):
     """A whole job."""
 
     data: DataConfig
+    task: Auto[TaskName] = None
     model: ModelChoice = ModelChoice()
     train: TrainConfig = TrainConfig()
     tables: TablesConfig = TablesConfig()
     cluster: ClusterConfig = ClusterConfig()
     output: LocalPath = Path("runs/first")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _data_suits_the_model(cls, values: Any) -> Any:
+        if not (isinstance(values, dict) and isinstance(values.get("data"), dict)):
+            return values
+        model = values.get("model")
+        name = str(model.get("name") if isinstance(model, dict) else model)
+        return values | {"data": data_for(values["data"], name, values.get("task"))}
+
+    def with_task(self) -> "Config":
+        """Fills in the task and what follows from it, and checks that the data and the settings suit it."""
+        data, train, usual = self.data, self.train, usual_task(self.model.name)
+        task = self.task or ("rating" if usual == "click" and data.scale else usual)
+        if task != "click" and not data.scale:
+            raise ConfigError(f"the task {task} needs data.scale, the lowest rating and the highest, as in [1, 5]")
+        if task == "click" and data.scale:
+            raise ConfigError("data.scale says that the labels are ratings; set task to grades or rating")
+        can_sample = task == "grades" and data.user is not None
+        negatives = 4 * can_sample if train.negatives is None else train.negatives
+        if negatives and not can_sample:
+            raise ConfigError("train.negatives needs task: grades, and the columns data.user and data.item")
+        if train.ranked_users and not data.user:
+            raise ConfigError("train.ranked_users needs the columns data.user and data.item")
+        ranks = data.user is not None and train.ranked_users != 0
+        choices = _MONITORS[task] + RANKING_METRICS * ranks
+        monitor = train.monitor or ("ndcg@10" if negatives and ranks else choices[0])
+        if monitor not in choices:
+            raise ConfigError(
+                f"train.monitor: {monitor!r} is not measured in this job; choose from {', '.join(choices)}"
+            )
+        resolved = train.model_copy(update={"monitor": monitor, "negatives": negatives})
+        return self.model_copy(update={"task": task, "train": resolved})

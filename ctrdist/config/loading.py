@@ -38,7 +38,9 @@ def load_config(config: ConfigLike, overrides: Overrides = ()) -> Config:
         values = dict(config)
     else:
         values = _read(Path(config))
-    return validate(Config, _overridden(values, overrides))
+    job = validate(Config, _overridden(values, overrides))
+    job.with_task()  # only to check; what is on auto stays so, and follows any later override
+    return job
 
 
 def load_data_settings(kind: type[S], values: Mapping[str, Any], overrides: Overrides) -> S:

@@ -105,6 +105,32 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
 }
 
+_MOVIELENS_RATED = {
+    "scale": (0.5, 5),  # later sets in these layouts have half stars
+    "user": "user_id",
+    "item": "movie_id",
+    "time": "timestamp",
+    "title": "title",
+}
+RATED: dict[str, dict[str, Any]] = {
+    "movielens_100k": _MOVIELENS_RATED,
+    "movielens_1m": _MOVIELENS_RATED | {"features": {"interest": {"of": "genres"}}},
+    "amazon": {
+        "scale": (1, 5),
+        "user": "reviewerID",
+        "item": "asin",
+        "features": {"reviews": {"column": "reviewText"}},
+    },
+    "anime": {
+        "scale": (1, 10),
+        "user": "user_id",
+        "item": "anime_id",
+        "title": "name",
+        "features": {"interest": {"of": "genre"}},
+    },
+}
+"""What presets add when their ratings are read as such. A feature is added only for a model that needs its type."""
+
 
 def with_preset(given: dict[str, Any]) -> dict[str, Any]:
     """Lays a `data` section over its preset. The result, laid over the preset again, comes out the same."""
@@ -116,6 +142,8 @@ def with_preset(given: dict[str, Any]) -> dict[str, Any]:
     preset = dict(PRESETS[name])
     if "train" in given:
         preset = {key: value for key, value in preset.items() if key not in ("valid", "test")}
+    if given.get("scale"):
+        preset.pop("label_threshold", None)
     split = given.get("split") or {}
     if given.get("valid") is not None or not isinstance(split, dict) or not _keeps_method(split):
         preset.pop("split", None)

@@ -1,14 +1,16 @@
 """Settings that say how files are read, and what their columns mean."""
 
 import codecs
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import PositiveInt, field_validator, model_validator
 
 from ctrdist.config.base import Settings, Text
-from ctrdist.config.features import Feature
+from ctrdist.config.features import FROM_LOG, Feature
 
 FileFormat = Literal["delimited", "jsonl", "parquet", "libsvm", "libffm"]
+Side = Literal["user", "item"]
+SIDES: tuple[Side, Side] = ("user", "item")
 
 
 class Layout(Settings):
@@ -46,20 +48,46 @@ class Reading(Layout):
 
 
 class Meaning(Reading):
-    """How the label is read."""
+    """How the label is read, and which columns say who acted on what."""
 
     label: str
     label_threshold: float | None = None
     label_values: tuple[str, str] | None = None
+    scale: tuple[float, float] | None = None
     drop_labels: tuple[str, ...] = ()
     weight: str | None = None
     min_count: PositiveInt = 2
+    user: str | None = None
+    item: str | None = None
+    time: str | None = None
+    time_format: str | None = None
+    title: str | None = None
 
     @model_validator(mode="after")
     def _one_rule_for_the_label(self) -> Self:
-        if self.label_values and self.label_threshold is not None:
-            raise ValueError("give only one of label_threshold and label_values")
+        rules = [rule for rule in ("label_threshold", "label_values", "scale") if getattr(self, rule) is not None]
+        if len(rules) > 1:
+            raise ValueError(f"give only one of {' and '.join(rules)}")
+        if self.scale and not -1e9 <= self.scale[0] <= self.scale[1] <= 1e9:
+            raise ValueError("scale must be the lowest rating and the highest, as in [1, 5], within a billion of 0")
         return self
+
+    @model_validator(mode="after")
+    def _roles_agree(self) -> Self:
+        for key, needed in [
+            ("user", "item"),
+            *((key, "user") for key in ("item", "time", "title")),
+            ("time_format", "time"),
+        ]:
+            if getattr(self, key) and not getattr(self, needed):
+                raise ValueError(f"{key} needs {needed}")
+        if self.user and len({self.user, self.item, self.label}) < 3:
+            raise ValueError("user, item and label must be three different columns")
+        return self
+
+    def is_positive(self, labels: Any) -> Any:
+        """Marks the clicks or, of ratings, those in the upper half of the scale."""
+        return labels > sum(self.scale) / 2 if self.scale else labels == 1
 
 
 class JoinedFeatures(Settings):
@@ -67,6 +95,7 @@ class JoinedFeatures(Settings):
 
     key: str
     features: tuple[str, ...]
+    has_titles: bool = False
 
 
 class Source(Meaning):
@@ -87,12 +116,59 @@ class Source(Meaning):
                 raise ValueError(f"features.{name}.table must name a feature that has a table of ids of its own")
         return self
 
+    @model_validator(mode="after")
+    def _log_features_agree(self) -> Self:
+        for kind in FROM_LOG:
+            names = [name for name, feature in self.features.items() if feature.type == kind]
+            if names and not self.user:
+                raise ValueError(
+                    f"features.{names[0]} comes from each user's actions, so name the columns user and item"
+                )
+            if len(names) > 1:
+                raise ValueError(f"only one feature can have the type {kind}, not {' and '.join(names)}")
+        if (name := self.named("interest")) is None:
+            if match := self.named("match"):
+                raise ValueError(f"features.{match} needs a feature of type interest")
+            return self
+        interest = self.features[name]
+        categories, preferences = (self.features.get(each or "") for each in (interest.of, interest.preferences))
+        if not (categories and categories.type in ("list", "categorical")):
+            raise ValueError(f"features.{name}.of must name a list or categorical feature, such as the items' genres")
+        shared = preferences and self.table_of(str(interest.preferences)) == self.table_of(str(interest.of))
+        if interest.preferences and not (preferences and shared and preferences.type in ("list", "categorical")):
+            raise ValueError(f"features.{name}.preferences must name a list feature with table: {interest.of}")
+        return self
+
+    def named(self, kind: str) -> str | None:
+        """The feature of one of the types that come from the log."""
+        return next((name for name, feature in self.features.items() if feature.type == kind), None)
+
+    @property
+    def in_rows(self) -> list[str]:
+        """The features that every row brings with it, in its own columns or through a side file."""
+        return [name for name, feature in self.features.items() if not feature.from_log]
+
+    def side_of(self, name: str) -> Side | None:
+        """Whether a feature changes with the item that is ranked, or stays with the user. None if nothing says."""
+        feature, sides = self.features[name], {self.user: SIDES[0], self.item: SIDES[1]}
+        if feature.from_log:
+            return "item" if feature.type in ("match", "popularity") else "user"
+        keys = [join.key for join in self.joined.values() if name in join.features]
+        if side := sides.get(feature.user or (keys[0] if keys else self.column_of(name))):
+            return side
+        if feature.group or feature.reads_time or feature.type in ("sequence", "history"):
+            return "item" if feature.group == "item" else "user"
+        return None
+
     def column_of(self, feature: str) -> str:
         return self.features[feature].column or feature
 
     def columns_of(self, feature: str) -> list[str]:
-        """The feature's column, and that of its weights if it has one."""
-        return [self.column_of(feature), *filter(None, [self.features[feature].weights])]
+        """The feature's column, and that of its weights or headings if it has one."""
+        options = self.features[feature]
+        if options.from_log and options.type != "reviews":
+            return []
+        return [self.column_of(feature), *filter(None, [options.weights, options.heading])]
 
     def table_of(self, feature: str) -> str:
         return self.features[feature].table or feature

@@ -9,6 +9,10 @@ import numpy as np
 # The columns of encoded rows. Those of one feature or join have its name after a prefix, which keeps it from ours.
 LABELS, WEIGHTS, IDS, NUMBERS = "labels", "weights", "ids", "numbers"
 LIST, SCALES, VECTOR, JOINED = "list:", "scales:", "vector:", "joined:"
+# If the data names its users and items: the two ids' keys, and the time, which is infinite if there is none.
+KEY, MOMENT = {"user": "user", "item": "item"}, "moment"
+NAME, TITLE = "name:", "title"
+DOCUMENT, WORDS = "document:", "words:"
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,28 @@ class Ragged:
         """New lists, cut from `values`."""
         return Ragged(self.values[spans(starts, lengths)], lengths)
 
+    @property
+    def owners(self) -> np.ndarray:
+        """The row of each value."""
+        return np.repeat(np.arange(len(self)), self.lengths)
+
+    def sums(self) -> np.ndarray:
+        """Of each list of whole numbers."""
+        return np.diff(np.concatenate([[0], np.cumsum(self.values)])[np.cumsum(self.lengths)], prepend=0).astype(
+            np.int32
+        )
+
+    def where(self, keep: np.ndarray) -> "Ragged":
+        """The same lists, with only the values that the mask marks."""
+        return Ragged(self.values[keep], Ragged(keep, self.lengths).sums())
+
+    def first(self, most: int) -> "Ragged":
+        return self.pick(self.starts, np.minimum(self.lengths, most))
+
+    def last(self, most: int) -> "Ragged":
+        kept = np.minimum(self.lengths, most)
+        return self.pick(self.starts + self.lengths - kept, kept)
+
     def take(self, rows: np.ndarray, axis: int = 0) -> "Ragged":
         return self.pick(self.starts[rows], self.lengths[rows])
 
@@ -40,6 +66,27 @@ class Ragged:
         lengths = self.lengths[rows]
         first = self.starts[rows.start] if len(lengths) else 0
         return Ragged(self.values[first : first + lengths.sum()], lengths)
+
+
+@dataclass(frozen=True)
+class Shared:
+    """A column whose row i is row `index[i]` of `base`, so that work on `base` is done once. It is never stored."""
+
+    base: np.ndarray | Ragged
+    index: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    @property
+    def nbytes(self) -> int:
+        return self.base.nbytes + self.index.nbytes
+
+    def take(self, rows: np.ndarray, axis: int = 0) -> "Shared":
+        return Shared(self.base, self.index[rows])
+
+    def __getitem__(self, rows: slice) -> "Shared":
+        return Shared(self.base, self.index[rows])
 
 
 def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
@@ -62,7 +109,7 @@ def shaped_like(column: Column, values: np.ndarray) -> Column:
 class Rows:
     """Columns of one length."""
 
-    columns: Mapping[str, Column]
+    columns: Mapping[str, Column | Shared]
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
@@ -80,6 +127,21 @@ class Rows:
         column = self.columns[name]
         assert isinstance(column, Ragged)
         return column
+
+    def column(self, name: str) -> Column:
+        column = self.columns[name]
+        assert not isinstance(column, Shared)
+        return column
+
+    def unshared(self, *names: str) -> tuple["Rows", np.ndarray | None]:
+        """These columns, which belong together, as their bases; and the index into those, if they are shared."""
+        columns = self.only(*names).columns
+        indexes = [column.index for column in columns.values() if isinstance(column, Shared)]
+        bases = {name: column.base if isinstance(column, Shared) else column for name, column in columns.items()}
+        return Rows(bases), indexes[0] if indexes else None
+
+    def updated(self, columns: Mapping[str, Column | Shared]) -> "Rows":
+        return Rows({**self.columns, **columns})
 
     def only(self, *names: str) -> "Rows":
         """Those of the named columns that there are."""
@@ -104,8 +166,8 @@ class Rows:
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         arrays = {}
-        for name, column in self.columns.items():
-            if isinstance(column, Ragged):
+        for name in self.columns:
+            if isinstance(column := self.column(name), Ragged):
                 arrays[f"values/{name}"], arrays[f"lengths/{name}"] = column.values, column.lengths
             else:
                 arrays[f"array/{name}"] = column

@@ -6,6 +6,7 @@ safetensors. Every block of a part but the last has BLOCK_ROWS rows.
 """
 
 import threading
+from collections.abc import Iterable, Mapping
 from itertools import groupby
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from ctrdist.data.rows import Rows
 from ctrdist.errors import DataError
 
 BLOCK_ROWS = 1024
+_PAGE_BYTES = 4096
 
 # LMDB allows a process one open handle on a file.
 _open_handle = threading.Lock()
@@ -34,13 +36,47 @@ def _key(block: int) -> bytes:
     return block.to_bytes(8, "big")
 
 
+def read_records(path: Path, numbers: Iterable[int]) -> list[bytes]:
+    """A record that is not there is empty."""
+    with (
+        _open_handle,
+        lmdb.open(str(path), subdir=False, readonly=True, lock=False) as environment,
+        environment.begin() as transaction,
+    ):
+        return [transaction.get(_key(number)) or b"" for number in numbers]
+
+
+class RecordWriter:
+    """Writes an LMDB file of numbered records, in ascending order."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        path.unlink(missing_ok=True)  # what an interrupted writer left
+        self._environment = lmdb.open(str(path), subdir=False, lock=False, sync=False, mode=0o644)
+
+    def write(self, records: Mapping[int, bytes]) -> None:
+        needed = 2 * (self.path.stat().st_size + sum(len(value) + _PAGE_BYTES for value in records.values())) + 2**22
+        if needed > self._environment.info()["map_size"]:
+            self._environment.set_mapsize(2 * needed)
+        try:
+            with self._environment.begin(write=True) as transaction:
+                for number, value in records.items():
+                    transaction.put(_key(number), value, append=True)
+        except lmdb.Error as error:
+            raise DataError(f"cannot write the cache ({error}); free some space or set data.cache") from None
+
+    def sync(self) -> None:
+        self._environment.sync(True)
+
+    def close(self) -> None:
+        self._environment.close()
+
+
 class PartWriter:
     """Cuts a stream of rows into blocks, whatever sizes it arrives in."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path
-        path.unlink(missing_ok=True)  # what an interrupted writer left
-        self._environment = lmdb.open(str(path), subdir=False, lock=False, sync=False, mode=0o644)
+        self._records = RecordWriter(path)
         self._pending: list[Rows] = []
         self._written = self._bytes = 0
 
@@ -52,24 +88,16 @@ class PartWriter:
 
     def finish(self) -> Part:
         self._write(self._pending)
-        self._environment.sync(True)
+        self._records.sync()
         self.close()
-        return Part(file=self._path.name, rows=self._written, bytes=self._bytes)
+        return Part(file=self._records.path.name, rows=self._written, bytes=self._bytes)
 
     def close(self) -> None:
-        self._environment.close()
+        self._records.close()
 
     def _write(self, blocks: list[Rows]) -> None:
-        packed = [pack_arrays(block.to_arrays()) for block in blocks]
-        needed = 2 * (self._path.stat().st_size + sum(map(len, packed))) + 2**22
-        if needed > self._environment.info()["map_size"]:
-            self._environment.set_mapsize(2 * needed)
-        try:
-            with self._environment.begin(write=True) as transaction:
-                for number, value in enumerate(packed, self._written // BLOCK_ROWS):
-                    transaction.put(_key(number), value, append=True)
-        except lmdb.Error as error:
-            raise DataError(f"cannot write the cache ({error}); free some space or set data.cache") from None
+        packed = (pack_arrays(block.to_arrays()) for block in blocks)
+        self._records.write(dict(enumerate(packed, self._written // BLOCK_ROWS)))
         self._written += sum(map(len, blocks))
         self._bytes += sum(block.nbytes for block in blocks)
 
@@ -88,6 +116,10 @@ class RowSet:
     def __len__(self) -> int:
         return self._rows
 
+    def read_columns(self, *names: str) -> Rows:
+        """Every row, with only these columns."""
+        return Rows.concat([self.read(np.array([block])).only(*names) for block in range(len(self.block_sizes))])
+
     def read(self, blocks: np.ndarray) -> Rows:
         """The rows of the given blocks, in that order."""
         parts = np.searchsorted(self._first_blocks, blocks, side="right") - 1
@@ -95,13 +127,8 @@ class RowSet:
         for part, members in groupby(zip(parts, blocks - self._first_blocks[parts], strict=True), lambda pair: pair[0]):
             path = self._files[part]
             try:
-                with (
-                    _open_handle,
-                    lmdb.open(str(path), subdir=False, readonly=True, lock=False) as environment,
-                    environment.begin() as transaction,
-                ):
-                    packed = (transaction.get(_key(int(block))) or b"" for _, block in members)
-                    pieces.extend(Rows.from_arrays(safetensors.numpy.load(block)) for block in packed)
+                packed = read_records(path, (int(block) for _, block in members))
+                pieces.extend(Rows.from_arrays(safetensors.numpy.load(block)) for block in packed)
             except (lmdb.Error, safetensors.SafetensorError) as error:
                 raise DataError(f"the cache is damaged ({error}); delete {path.parent} and run again") from None
         return Rows.concat(pieces)

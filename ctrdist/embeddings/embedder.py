@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ctrdist.data.rows import IDS, LIST, NUMBERS, SCALES, VECTOR, Rows
+from ctrdist.config import SIDES
+from ctrdist.data.rows import DOCUMENT, IDS, LIST, NUMBERS, SCALES, VECTOR, WORDS, Rows
 from ctrdist.embeddings.kernels import distinct_in_two, gather
 from ctrdist.embeddings.layout import RowLayout
 from ctrdist.errors import DataError
-from ctrdist.layers import Embedded, FieldAwarePairs, Sequence
+from ctrdist.layers import Document, Embedded, FieldAwarePairs, Sequence
 from ctrdist.schema import Field, Fields
 
 
@@ -23,6 +24,11 @@ class Bags:
     slots: Tensor
     lengths: Tensor | None
     scales: Tensor | None
+    index: Tensor | None
+    """Each row's list, if rows share them."""
+
+    def for_rows(self, values: Tensor) -> Tensor:
+        return values if self.index is None else values.index_select(0, self.index)
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,7 @@ class Lookup:
     scales: Tensor | None
     others: dict[str, Bags]
     """The fields that are lists or vectors."""
+    documents: dict[str, Document]
 
 
 class RowSource(Protocol):
@@ -54,6 +61,7 @@ class RowReader(Protocol):
     """The network that the rows are for."""
 
     fields: Fields
+    learns_pooling: bool
 
     @property
     def pairs_from_rows(self) -> FieldAwarePairs | None:
@@ -73,9 +81,10 @@ class Embedder:
     def plan(self, rows: Rows) -> Lookup:
         """The part of a lookup that can run ahead of the step, on another thread."""
         pieces = [self._table_rows(rows.array(IDS), self._single)]
-        for field in self._others:
+        bases = [rows.unshared(*(prefix + field.name for prefix in (LIST, SCALES, VECTOR))) for field in self._others]
+        for field, (base, _) in zip(self._others, bases, strict=True):
             table = self._source.layout.tables[field.table]
-            codes = rows.ragged(LIST + field.name).values if field.ragged else np.arange(len(table), dtype=np.int32)
+            codes = base.ragged(LIST + field.name).values if field.ragged else np.arange(len(table), dtype=np.int32)
             pieces.append(self._table_rows(codes[:, None], [field]))
         found, slots, dense = distinct_in_two(
             np.concatenate(pieces) if self._others else pieces[0], self._source.dense_rows
@@ -91,20 +100,33 @@ class Embedder:
             slots=single.view(len(rows), len(self._single)),
             scales=None if scales is None else self._to_device(scales),
             others={
-                field.name: self._bags(field, each, rows) for field, each in zip(self._others, listed, strict=True)
+                field.name: self._bags(field, each, *base)
+                for field, each, base in zip(self._others, listed, bases, strict=True)
             },
+            documents={side: self._document(side, rows) for side in SIDES if DOCUMENT + side in rows.columns},
         )
 
-    def _bags(self, field: Field, slots: Tensor, rows: Rows) -> Bags:
+    def _bags(self, field: Field, slots: Tensor, rows: Rows, index: np.ndarray | None) -> Bags:
+        shared = None if index is None else self._to_device(index)
         if not field.ragged:
-            return Bags(slots, None, self._to_device(rows.array(VECTOR + field.name)))
+            return Bags(slots, None, self._to_device(rows.array(VECTOR + field.name)), shared)
         scales = self._to_device(rows.ragged(SCALES + field.name).values) if field.weighted else None
-        return Bags(slots, self._to_device(rows.ragged(LIST + field.name).lengths.astype(np.int64)), scales)
+        return Bags(slots, self._to_device(rows.ragged(LIST + field.name).lengths.astype(np.int64)), scales, shared)
+
+    def _document(self, side: str, rows: Rows) -> Document:
+        base, index = rows.unshared(DOCUMENT + side, WORDS + side)
+        words, mask = (self._to_device(base.array(prefix + side)) for prefix in (DOCUMENT, WORDS))
+        return Document(words, mask, None if index is None else self._to_device(index))
 
     def __call__(self, lookup: Lookup) -> Embedded:
         table, shape = self._reader.per_id(self._source.fetch(lookup)), self._source.layout.shape
         cut = shape.vectors * shape.dim
-        others = [_pooled(table, lookup.others[field.name]) for field in self._fields if not field.single]
+        others, values = [], {}
+        for field in (field for field in self._fields if not field.single):
+            bags, learnt = lookup.others[field.name], self._reader.learns_pooling and field.plain_list
+            others.append(bags.for_rows(_learnt_mean(table, bags) if learnt else _pooled(table, bags)))
+            if field.role in ("match", "popularity") and bags.scales is not None:
+                values[str(field.role)] = bags.for_rows(bags.scales[:, 1])
         sequences = {
             field.name: _padded(table, lookup.others[field.name], field.max_length, cut)
             for field in self._fields.sequences
@@ -112,14 +134,15 @@ class Embedder:
         if pairs := self._reader.pairs_from_rows:
             own, products = _field_aware(pairs, table, lookup, others, shape.dim)
             vectors, weights = own.split([shape.dim, shape.weights], 2)
-            return Embedded(vectors.unsqueeze(2), weights, sequences, self._groups, products)
+            return Embedded(vectors.unsqueeze(2), weights, sequences, self._groups, products, values, lookup.documents)
         vectors, weights = (part.unflatten(0, lookup.slots.shape) for part in gather(table, lookup.slots.view(-1), cut))
         if lookup.scales is not None:
             vectors, weights = vectors * lookup.scales.unsqueeze(2), weights * lookup.scales.unsqueeze(2)
         if others:
             pooled = torch.stack(others, 1)
             vectors, weights = torch.cat([vectors, pooled[..., :cut]], 1), torch.cat([weights, pooled[..., cut:]], 1)
-        return Embedded(vectors.unflatten(2, (shape.vectors, shape.dim)), weights, sequences, self._groups)
+        sets = vectors.unflatten(2, (shape.vectors, shape.dim))
+        return Embedded(sets, weights, sequences, self._groups, values=values, documents=lookup.documents)
 
     def _table_rows(self, codes: np.ndarray, fields: list[Field]) -> np.ndarray:
         tables = [self._source.layout.tables[field.table] for field in fields]
@@ -159,7 +182,15 @@ def _pooled(table: Tensor, bags: Bags) -> Tensor:
     return functional.embedding_bag(bags.slots, table, starts, mode=mode, per_sample_weights=bags.scales)
 
 
+def _learnt_mean(table: Tensor, bags: Bags) -> Tensor:
+    """Weighs each id by the exponential of its row's last number."""
+    weights = table[:, -1:].clamp(-10, 10).exp()
+    sums, totals = _pooled(torch.cat([table[:, :-1] * weights, weights], 1), bags).split([table.shape[1] - 1, 1], 1)
+    return functional.pad(sums / totals.clamp_min(1e-6), (0, 1))
+
+
 def _padded(table: Tensor, bags: Bags, max_length: int, cut: int) -> Sequence:
     assert bags.lengths is not None
     mask = torch.arange(max_length, device=table.device) < bags.lengths.unsqueeze(1)
-    return Sequence(table.new_zeros(*mask.shape, cut).index_put((mask,), gather(table, bags.slots, cut)[0]), mask)
+    vectors = table.new_zeros(*mask.shape, cut).index_put((mask,), gather(table, bags.slots, cut)[0])
+    return Sequence(bags.for_rows(vectors), bags.for_rows(mask))

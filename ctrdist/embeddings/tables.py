@@ -59,7 +59,9 @@ class Tables:
 
     def absorb_gradient(self) -> None:
         """Passes this worker's gradient for the small tables on to `dense.grad`, which must be zero."""
-        assert self._fetched.grad is not None and self.dense.grad is not None
+        assert self.dense.grad is not None
+        if self._fetched.grad is None:  # the tower reads no table
+            self._fetched.grad = torch.zeros_like(self._fetched)
         self.dense.grad.index_copy_(0, self._dense_fetched, self._fetched.grad[: len(self._dense_fetched)])
 
     def update_sparse(self, decay: float) -> None:

@@ -3,10 +3,10 @@
 from ctrdist.layers.attention import InteractingLayers, SelfAttention, SqueezeExcitation
 from ctrdist.layers.batch import BatchNorm, BatchState, Dropout
 from ctrdist.layers.cross import MatrixCross, VectorCross
-from ctrdist.layers.embedded import Embedded, Sequence
+from ctrdist.layers.embedded import Document, Embedded, Sequence
 from ctrdist.layers.field_aware import FieldAwarePairs
 from ctrdist.layers.generation import FeatureGeneration
-from ctrdist.layers.interactions import pairwise_sum, pairwise_vector
+from ctrdist.layers.interactions import ScalarPairs, pairwise_sum, pairwise_vector
 from ctrdist.layers.mlp import MLP, Activation, Logits
 from ctrdist.layers.pairs import FieldMatrices, Pairs
 
@@ -15,6 +15,7 @@ __all__ = [
     "Activation",
     "BatchNorm",
     "BatchState",
+    "Document",
     "Dropout",
     "Embedded",
     "FeatureGeneration",
@@ -24,6 +25,7 @@ __all__ = [
     "Logits",
     "MatrixCross",
     "Pairs",
+    "ScalarPairs",
     "SelfAttention",
     "Sequence",
     "SqueezeExcitation",

@@ -17,6 +17,21 @@ class Sequence:
 
 
 @dataclass(frozen=True)
+class Document:
+    """Users' or items' reviews as word vectors, padded with zeros. Many rows of a batch may share one."""
+
+    words: Tensor
+    """(documents, longest, word size)"""
+    mask: Tensor
+    """(documents, longest), true where there is a word."""
+    index: Tensor | None = None
+
+    def for_rows(self, values: Tensor) -> Tensor:
+        """From a value for each document to one for each row of the batch."""
+        return values if self.index is None else values.index_select(0, self.index)
+
+
+@dataclass(frozen=True)
 class Embedded:
     """A batch after lookup, in float32. Lists are pooled and vectors projected, to the shape of one id."""
 
@@ -28,6 +43,9 @@ class Embedded:
     groups: dict[str, list[int]] = field(default_factory=dict)
     products: Tensor = field(default_factory=lambda: torch.empty(0))
     """(batch, pairs), for a field-aware tower: each pair's <v_ij, v_ji>. `vectors` is then each field's v_ii."""
+    values: dict[str, Tensor] = field(default_factory=dict)
+    """(batch,): the plain numbers of the features of type `match` and `popularity`, by type."""
+    documents: dict[str, Document] = field(default_factory=dict)
 
     @property
     def vectors(self) -> Tensor:

@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 
 class _PairwiseVector(torch.autograd.Function):
@@ -29,3 +29,14 @@ def pairwise_vector(vectors: Tensor) -> Tensor:
 def pairwise_sum(vectors: Tensor) -> Tensor:
     """The factorization machine's term, the sum over pairs i < j of <v_i, v_j>, as (batch, 1)."""
     return pairwise_vector(vectors).sum(1, keepdim=True)
+
+
+class ScalarPairs(nn.Module):
+    """The sum over pairs i < j of x_i x_j v_i * v_j, each v learnt: from (batch, inputs) to (batch, rank)."""
+
+    def __init__(self, inputs: int, rank: int) -> None:
+        super().__init__()
+        self.factors = nn.Parameter(0.05 * torch.randn(inputs, rank))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return ((x @ self.factors).square() - x.square() @ self.factors.square()) / 2

@@ -24,9 +24,16 @@ class Dice(nn.Module):
         return x * (share + (1 - share) * self.slope)
 
 
+class Tanh(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        if x.is_cpu and x.dtype == torch.float32:  # where torch's own takes twice as long
+            return torch.add(-1, (2 * x).sigmoid_(), alpha=2)
+        return x.tanh()
+
+
 _ACTIVATIONS: dict[str, Callable[[int], nn.Module]] = {
     "relu": lambda _: nn.ReLU(inplace=True),
-    "tanh": lambda _: nn.Tanh(),
+    "tanh": lambda _: Tanh(),
     "sigmoid": lambda _: nn.Sigmoid(),
     "gelu": lambda _: nn.GELU(),
     "prelu": nn.PReLU,

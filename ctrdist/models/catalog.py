@@ -42,6 +42,17 @@ _CLASSES = {
     "faem": "FAEM",
     "faenn": "FAENN",
     "dcfm": "DCFM",
+    "popular": "Popular",
+    "ncf": "NCF",
+    "cfm": "CFM",
+    "cfn": "CFN",
+    "accdn": "ACCDN",
+    "bias": "Bias",
+    "pmf": "PMF",
+    "convmf": "ConvMF",
+    "carl": "CARL",
+    "daml": "DAML",
+    "rpdfm": "RPDFM",
 }
 TOWERS: dict[str, type[Tower]] = {
     name: pkgutil.resolve_name(f"ctrdist.models.{name}:{kind}") for name, kind in _CLASSES.items()

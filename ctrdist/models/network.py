@@ -26,8 +26,13 @@ class Network(nn.Module):
                 f"{tower.__name__} needs at least {tower.fewest_fields} features{kind}, and the data has "
                 f"{len(self.fields)}; add to data.features, or choose another model.name"
             )
-        dim, refine = (config.embedding_dim, config.refine) if isinstance(config, EmbeddingConfig) else (0, None)
-        self.row_shape = RowShape(tower.vectors_per_id(config, self.fields), dim, outputs if tower.first_order else 0)
+        dim, refine = (
+            getattr(config, "embedding_dim", 0),
+            config.refine if isinstance(config, EmbeddingConfig) else None,
+        )
+        vectors, self.learns_pooling = tower.vectors_per_id(config, self.fields), tower.learns_pooling
+        weights = outputs * tower.first_order + tower.learns_pooling
+        self.row_shape = RowShape(vectors, dim, weights or int(not vectors))  # a table cannot have no columns
         self.tower = tower(config, self.fields, outputs)
         self.norm = None
         if isinstance(config, EmbeddingConfig) and config.normalise_embeddings:

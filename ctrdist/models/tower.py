@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from ctrdist.config import Probability, Settings
+from ctrdist.config import Probability, Settings, Side
 from ctrdist.errors import ConfigError, suggestion
 from ctrdist.layers import MLP, Activation, Embedded
 from ctrdist.layers.attention import HeadsConfig
@@ -51,7 +51,6 @@ class Tower(nn.Module):
     """
 
     Config: ClassVar[type[TowerConfig]]
-    task: ClassVar[str] = "click"
     first_order: ClassVar[bool] = False
     """Whether each id has a weight for each output, in `Embedded.weights`."""
     field_aware: bool = False
@@ -61,6 +60,14 @@ class Tower(nn.Module):
     refines_itself: ClassVar[bool] = False
     """Whether the tower applies `config.refine`. Otherwise its vectors arrive refined."""
     fewest_fields: ClassVar[int] = 1
+    documents: ClassVar[tuple[Side, ...]] = ()
+    """Whose reviews arrive in `Embedded.documents`."""
+    compares_documents: ClassVar[bool] = False
+    """Whether it reads both documents afresh for each pair, which makes ranking all items very slow."""
+    learns_pooling: ClassVar[bool] = False
+    """Whether lists are averaged with a learnt weight for each id. Its logarithm is the last of `Embedded.weights`."""
+    masking: float = 0.0
+    """The share of lists' ids to drop in training."""
 
     def __init__(self, config: Any, fields: Fields, outputs: int) -> None:
         super().__init__()

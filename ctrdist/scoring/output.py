@@ -1,11 +1,12 @@
-"""Writing scores to a file."""
+"""Writing scores and recommendations to a file."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
@@ -18,15 +19,29 @@ SCORE = "score"
 
 def write_scores(scored: Iterable[tuple[Chunk, np.ndarray]], keep: Sequence[str], path: Path) -> int:
     """Writes the kept columns and the score, and returns the row count. On an error the old file stays."""
-    suffix = path.suffix.lower()
-    if suffix not in (".csv", ".parquet"):
-        raise ConfigError(f"{path}: the output's name must end in .csv or .parquet")
     if SCORE in keep:
         raise ConfigError(f"cannot keep a column named {SCORE}, since the scores take that name")
     tables = (pa.table({**{name: chunk.columns[name] for name in keep}, SCORE: scores}) for chunk, scores in scored)
-    first = next(tables, None)
-    if first is None:
-        first = pa.schema([*((name, pa.string()) for name in keep), (SCORE, pa.float32())]).empty_table()
+    return _write(tables, pa.schema([*((name, pa.string()) for name in keep), (SCORE, pa.float32())]), path)
+
+
+def write_recommendations(tables: Iterator[pa.Table], schema: pa.Schema, path: Path) -> int:
+    """In a CSV file, a title that a spreadsheet would take for a formula gets an apostrophe before it."""
+
+    def guarded(table: pa.Table) -> pa.Table:
+        titles = pc.replace_substring_regex(table["title"], r"^([=+\-@])", r"'\1")
+        return table.set_column(schema.get_field_index("title"), "title", titles)
+
+    return _write(
+        map(guarded, tables) if "title" in schema.names and path.suffix.lower() == ".csv" else tables, schema, path
+    )
+
+
+def _write(tables: Iterator[pa.Table], if_none: pa.Schema, path: Path) -> int:
+    suffix = path.suffix.lower()
+    if suffix not in (".csv", ".parquet"):
+        raise ConfigError(f"{path}: the output's name must end in .csv or .parquet")
+    first = next(tables, if_none.empty_table())
     path.parent.mkdir(parents=True, exist_ok=True)
     rows = 0
     try:

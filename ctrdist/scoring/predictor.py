@@ -7,32 +7,35 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from ctrdist.artifacts.model import load_model
-from ctrdist.data.encoding.encoder import Encoder
 from ctrdist.data.reading.chunk import Chunk
-from ctrdist.data.rows import LABELS, WEIGHTS, Rows
+from ctrdist.data.rows import WEIGHTS, Rows
 from ctrdist.data.values.base import BadValues
 from ctrdist.data.values.tokens import as_text
 from ctrdist.errors import DataError
+from ctrdist.progress import Meter, Progress
+from ctrdist.scoring.ranker import PAIR_COLUMNS, Ranker
 from ctrdist.scoring.scorer import Scorer, measure
 from ctrdist.tasks import Metrics
+from ctrdist.workers import Workers
 
 
 class Predictor:
     def __init__(self, folder: Path, device: torch.device) -> None:
-        self._scorer = Scorer(*load_model(folder, device))
-        self.encoder = Encoder.load(folder)
+        self.scorer = Scorer.load(folder, device)
+        self.encoder = self.scorer.encoder
 
     def predict(self, encoded: Iterable[tuple[Chunk, Rows]]) -> Iterator[tuple[Chunk, np.ndarray]]:
         for chunk, rows in encoded:
-            yield chunk, self._scorer.task.scores(self._scorer.outputs(rows))
+            yield chunk, self.scorer.task.scores(self.scorer.outputs(rows))
 
-    def evaluate(self, encoded: Iterable[tuple[Chunk, Rows]], by: str | None = None) -> Metrics:
+    def evaluate(
+        self, encoded: Iterable[tuple[Chunk, Rows]], by: str | None, ranked_users: int, progress: Progress
+    ) -> Metrics:
         """Metrics over all rows and, with `by`, over the rows of each value of that column, the commonest first."""
         outputs, truths, slices = [], [], []
         for chunk, rows in encoded:
-            outputs.append(self._scorer.outputs(rows))
-            truths.append(rows.only(LABELS, WEIGHTS))
+            outputs.append(self.scorer.outputs(rows))
+            truths.append(rows.only(*PAIR_COLUMNS, WEIGHTS))
             if by:
                 try:
                     slices.append(as_text(chunk.columns[by]).fill_null("").cast(pa.large_string()))
@@ -40,8 +43,10 @@ class Predictor:
                     chunk.without([(by, error)])
         if not outputs:
             raise DataError("there are no rows to evaluate")
-        all_outputs, truth, task = np.concatenate(outputs), Rows.concat(truths), self._scorer.task
+        all_outputs, truth, task = np.concatenate(outputs), Rows.concat(truths), self.scorer.task
         metrics = measure(task, all_outputs, truth)
+        if ranked_users:
+            metrics |= Ranker(self.scorer, Workers()).evaluate(truth, ranked_users, Meter("Ranking", progress, "users"))
         if by:
             values = pa.concat_arrays(slices).dictionary_encode()
             codes = values.indices.to_numpy()

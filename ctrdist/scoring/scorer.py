@@ -1,9 +1,16 @@
 """A network and its tables over encoded rows, always in float32."""
 
+from collections.abc import Iterator
+from itertools import pairwise
+from pathlib import Path
+
 import numpy as np
 import torch
 
+from ctrdist.artifacts.model import load_model
 from ctrdist.data.batches import in_order
+from ctrdist.data.encoding.encoder import Encoder
+from ctrdist.data.log.pairing import Pairer
 from ctrdist.data.rows import LABELS, WEIGHTS, Rows
 from ctrdist.data.store import BLOCK_ROWS, RowSet
 from ctrdist.data.threads import prefetch
@@ -11,41 +18,77 @@ from ctrdist.embeddings.embedder import Embedder, Lookup, RowSource
 from ctrdist.errors import RunError
 from ctrdist.models import Network
 from ctrdist.progress import Meter
-from ctrdist.tasks import TASKS, Metrics, Task
+from ctrdist.tasks import Metrics, Task, make_task
 from ctrdist.workers import Workers
 
 DIVERGED = "training diverged to numbers that are not finite; lower train.learning_rate or tables.learning_rate"
 _NARROW_ROW = 1024
+_ROWS_WITH_DOCUMENTS = 128
 
 
 class Scorer:
-    def __init__(self, network: Network, tables: RowSource) -> None:
-        self._network, self._embedder = network, Embedder(network, tables)
+    def __init__(self, network: Network, tables: RowSource, task: Task, encoder: Encoder) -> None:
+        self.network, self._tables, self.task, self.encoder = network, tables, task, encoder
+        self._embedder = Embedder(network, tables)
+        self.pairer = Pairer(encoder, network.tower.documents) if encoder.log else None
         # Large batches save little on wide rows, and would leave the processor's cache.
         self._blocks = 4 if len(network.fields) * network.row_shape.width <= _NARROW_ROW else 1
-        self.task = TASKS[network.tower.task]
+        self.rows_at_once = _ROWS_WITH_DOCUMENTS if network.tower.documents else self._blocks * BLOCK_ROWS
+
+    @classmethod
+    def load(cls, folder: Path, device: torch.device, *, verify: bool = True) -> "Scorer":
+        network, tables, manifest = load_model(folder, device, verify=verify)
+        task = make_task(manifest.task, manifest.encoded.ratings, manifest.negatives)
+        return cls(network, tables, task, Encoder.load(folder))
+
+    def with_encoder(self, encoder: Encoder) -> "Scorer":
+        return Scorer(self.network, self._tables, self.task, encoder)
+
+    @property
+    def follows_actions(self) -> bool:
+        """Whether the model is given what a user has done, and not only who they are."""
+        source = self.encoder.source
+        return (
+            bool(source.histories or source.named("interest") or source.named("rated"))
+            or "user" in self.network.tower.documents
+        )
 
     def outputs(self, rows: Rows) -> np.ndarray:
-        size = self._blocks * BLOCK_ROWS
-        batches = (rows.between(start, start + size) for start in range(0, len(rows), size))
-        return np.concatenate([self._forward(self._embedder.plan(batch)) for batch in batches])
+        batches = (rows.between(start, start + self.rows_at_once) for start in range(0, len(rows), self.rows_at_once))
+        return np.concatenate([self._run(self._plan(batch)) for batch in batches])
+
+    def forward(self, described: Rows) -> np.ndarray:
+        """The outputs for one batch of rows that already have the log's features."""
+        return self._run(self._embedder.plan(described))
 
     def evaluate(self, rows: RowSet, workers: Workers, meter: Meter) -> Metrics:
         """Exact metrics over all rows. Each worker scores a share, and all get the result."""
         outputs, truths = [], []
-        batches = in_order(rows, self._blocks, workers.rank, workers.size)
-        for batch, lookup in prefetch((batch, self._embedder.plan(batch.rows)) for batch in batches):
-            outputs.append(self._forward(lookup)[: len(batch.span)])
-            truths.append(batch.rows.only(LABELS, WEIGHTS).between(0, len(batch.span)))
-            meter.add(batch.size, (meter.rows + batch.size) / len(rows))
+
+        def planned() -> Iterator[tuple[Rows, Lookup]]:
+            for batch in in_order(rows, self._blocks, workers.rank, workers.size):
+                # Every worker makes as many calls, on a filler row if need be.
+                calls = -(-min(batch.size, self._blocks * BLOCK_ROWS) // self.rows_at_once)
+                for start, stop in pairwise(len(batch.span) * call // calls for call in range(calls + 1)):
+                    piece = batch.rows.between(start, stop)
+                    yield piece.only(LABELS, WEIGHTS), self._plan(piece if len(piece) else batch.rows.between(0, 1))
+
+        for truth, lookup in prefetch(planned()):
+            outputs.append(self._run(lookup)[: len(truth)])
+            truths.append(truth)
+            meter.add(len(truth) * workers.size, meter.rows / len(rows))
         metrics = global_metrics(self.task, np.concatenate(outputs), Rows.concat(truths), workers)
         meter.finish()
         return metrics
 
+    def _plan(self, rows: Rows) -> Lookup:
+        return self._embedder.plan(self.pairer.describe(rows) if self.pairer else rows)
+
     @torch.no_grad()
-    def _forward(self, lookup: Lookup) -> np.ndarray:
-        self._network.eval()
-        return self._network(self._embedder(lookup)).cpu().numpy()
+    def _run(self, lookup: Lookup) -> np.ndarray:
+        if self.network.training:
+            self.network.eval()
+        return self.network(self._embedder(lookup)).cpu().numpy()
 
 
 def measure(task: Task, outputs: np.ndarray, truth: Rows) -> Metrics:

@@ -5,15 +5,21 @@ from typing import Protocol
 import numpy as np
 from torch import Tensor
 
+from ctrdist.schema import Ratings
 from ctrdist.tasks.click import Click, Metrics
+from ctrdist.tasks.ratings import Grades, Rating
 
-__all__ = ["TASKS", "Metrics", "Task"]
+__all__ = ["Metrics", "Task", "make_task", "merit"]
+
+_LOSSES = ("logloss", "mse", "mae")
 
 
 class Task(Protocol):
     outputs: int
+    headline: tuple[str, ...]
+    """The metrics to show while training."""
 
-    def initial_bias(self, mean_label: float) -> float:
+    def initial_bias(self, positive_share: float) -> float:
         """The output that is best before anything is learnt."""
 
     def loss_sum(self, outputs: Tensor, labels: Tensor, weights: Tensor | None) -> Tensor: ...
@@ -24,10 +30,20 @@ class Task(Protocol):
     def scores(self, outputs: np.ndarray) -> np.ndarray:
         """What `predict` returns, one float32 a row."""
 
+    def appeal(self, outputs: np.ndarray) -> np.ndarray:
+        """What items are ranked by."""
+
     def metrics(self, outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray | None = None) -> Metrics: ...
 
-    def merit(self, metrics: Metrics, monitor: str) -> float:
-        """The figure to maximise."""
+
+def make_task(name: str | None, ratings: Ratings | None, negatives: int | None) -> Task:
+    if ratings is None:
+        return Click()
+    return Grades(ratings, negatives or 0) if name == "grades" else Rating(ratings)
 
 
-TASKS: dict[str, Task] = {"click": Click()}
+def merit(metrics: Metrics, monitor: str) -> float:
+    """The figure to maximise. Where the rows leave the monitored one undefined, the loss stands in."""
+    if metrics.get(monitor) is None:
+        monitor = next(loss for loss in _LOSSES if loss in metrics)
+    return float(-metrics[monitor] if monitor in _LOSSES else metrics[monitor])

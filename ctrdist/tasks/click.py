@@ -14,9 +14,10 @@ Metrics = dict[str, Any]
 
 class Click:
     outputs = 1
+    headline: tuple[str, ...] = ("auc", "logloss")
 
-    def initial_bias(self, mean_label: float) -> float:
-        return math.log(mean_label / (1 - mean_label))
+    def initial_bias(self, positive_share: float) -> float:
+        return math.log(positive_share / (1 - positive_share))
 
     def loss_sum(self, outputs: Tensor, labels: Tensor, weights: Tensor | None) -> Tensor:
         return functional.binary_cross_entropy_with_logits(outputs[:, 0], labels, weights, reduction="sum")
@@ -27,6 +28,9 @@ class Click:
 
     def scores(self, outputs: np.ndarray) -> np.ndarray:
         return np.exp(-np.logaddexp(0, -outputs[:, 0].astype(np.float64))).astype(np.float32)
+
+    def appeal(self, outputs: np.ndarray) -> np.ndarray:
+        return self.scores(outputs)
 
     def metrics(self, outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray | None = None) -> Metrics:
         """AUC is taken over the float32 scores that `predict` writes, so that anyone can reproduce it from them."""
@@ -55,6 +59,3 @@ class Click:
             return metrics | {"note": f"every row is {'positive' if rate else 'negative'}, so AUC is undefined"}
         entropy = -rate * math.log(rate) - (1 - rate) * math.log1p(-rate)
         return metrics | {"auc": exact_auc(scores, positive, weights), "normalized_entropy": logloss / entropy}
-
-    def merit(self, metrics: Metrics, monitor: str) -> float:
-        return float(metrics["auc"] if monitor == "auc" and metrics["auc"] is not None else -metrics["logloss"])

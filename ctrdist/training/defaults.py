@@ -3,20 +3,23 @@
 import math
 
 from ctrdist.config import Config, ModelChoice
+from ctrdist.config.job import RANKING_METRICS
 from ctrdist.errors import InstallError
-from ctrdist.models import EmbeddingConfig, choose_tower
+from ctrdist.models import EmbeddingConfig, Tower, choose_tower
 from ctrdist.schema import Fields, Schema
 from ctrdist.training.hardware import choose_device, has_compiler, has_fast_bfloat16
 
 COMPILE_FROM_ROWS = 10_000_000
 _SMALL_TABLE_BYTES, _SMALL_WIDE_TABLES_BYTES = 1_000_000, 32_000_000
-_PRIOR_PRECISION = 100
+_PRIOR_PRECISION = {"click": 100, "grades": 4, "rating": 20}
+_PAIRS_TO_RANK, _PAIRS_IN_A_VALIDATION, _FEWEST_RANKED = 30_000_000, 2_000_000, 32
+_RATINGS_BOOST = 10.0  # a bias for a rating has far to move, and each user has few rows
 _STRONGEST_L2 = 0.02  # much beyond this, embeddings never leave zero
 
 
 def resolve_hardware(config: Config, earlier_precision: str | None = None) -> Config:
-    """Checks the model's options, and fills in them, the device and the precision. It needs no data."""
-    _, options = choose_tower(config.model)
+    """Checks the model's options, and fills in them, the task, the device and the precision. It needs no data."""
+    config, (_, options) = config.with_task(), choose_tower(config.model)
     device = choose_device(config.cluster)
     if config.train.compile and not has_compiler(device):
         raise InstallError("train.compile needs a C++ compiler and Python's headers; install them, or set it to auto")
@@ -34,19 +37,42 @@ def resolve_for_data(config: Config, schema: Schema, rows: int) -> Config:
     """Fills in the rest. Nothing here may depend on the worker count."""
     # Early stopping usually ends a run within a few epochs.
     expected_rows = rows * (config.train.epochs if config.train.patience is None else min(config.train.epochs, 3))
+    tower, _ = choose_tower(config.model)
+    compiles = expected_rows >= COMPILE_FROM_ROWS and not tower.documents  # their lengths vary from batch to batch
+    prior = _PRIOR_PRECISION[str(config.task)]
     automatic = {
         "train": {
             "batch_size": min(max(2 ** round(math.log2(rows / 128)), 32), 4096),
-            "compile": expected_rows >= COMPILE_FROM_ROWS and has_compiler(config.cluster.device or "cpu"),
+            "compile": compiles and has_compiler(config.cluster.device or "cpu"),
+            "ranked_users": _ranked_users(config, tower, schema),
         },
         # One Gaussian prior for any amount of data: the loss is a mean, so its weight falls with the rows.
-        "tables": {"l2": min(_PRIOR_PRECISION / rows, _STRONGEST_L2), "dense_below": _dense_below(config, schema)},
+        "tables": {
+            "l2": min(prior / rows, _STRONGEST_L2),
+            "dense_below": _dense_below(config, schema),
+            "dense_boost": _RATINGS_BOOST if config.task == "rating" else 1.0,
+        },
     }
     sections = {}
     for name, values in automatic.items():
         section = getattr(config, name)
         sections[name] = section.model_copy(update={k: v for k, v in values.items() if getattr(section, k) is None})
     return config.model_copy(update=sections)
+
+
+def _ranked_users(config: Config, tower: type[Tower], schema: Schema) -> int:
+    if not schema.items:
+        return 0
+    if tower.compares_documents:
+        return _FEWEST_RANKED * (config.train.monitor in RANKING_METRICS)
+    return max(_PAIRS_TO_RANK // schema.items, _FEWEST_RANKED)
+
+
+def users_in_a_validation(config: Config, schema: Schema) -> int:
+    """While training, items are ranked only if the monitor needs it, and for fewer users."""
+    if config.train.monitor not in RANKING_METRICS or not schema.items:
+        return 0
+    return min(config.train.ranked_users or 0, max(_PAIRS_IN_A_VALIDATION // schema.items, _FEWEST_RANKED))
 
 
 def _dense_below(config: Config, schema: Schema) -> int:

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor
@@ -16,15 +15,15 @@ from torch import Tensor
 from ctrdist.config import Config
 from ctrdist.data.batches import Batch
 from ctrdist.data.preparation import Store
-from ctrdist.data.rows import LABELS, WEIGHTS
 from ctrdist.embeddings.embedder import Embedder, Lookup
 from ctrdist.embeddings.layout import RowLayout
 from ctrdist.embeddings.tables import Tables
-from ctrdist.hashing import mix_each, salt
 from ctrdist.layers import BatchNorm, BatchState, Embedded
 from ctrdist.models import Network, choose_tower
-from ctrdist.tasks import TASKS
+from ctrdist.scoring.scorer import Scorer
+from ctrdist.tasks import make_task
 from ctrdist.training.averaging import WeightAverage
+from ctrdist.training.sampling import Sampler
 from ctrdist.workers import Workers
 
 _BATCHES_FOR_STATISTICS = 16
@@ -57,7 +56,7 @@ class Learner:
         self._config, self._workers = config.train, workers
         self._decay_per_step = config.tables.decay / steps_per_epoch
         tower, options = choose_tower(config.model)
-        self.task = TASKS[tower.task]
+        self.task = make_task(config.task, schema.ratings, config.train.negatives)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(config.train.seed)
             self.network = Network(tower, options, schema, self.task.outputs).to(workers.device)
@@ -68,6 +67,8 @@ class Learner:
         layout = RowLayout(schema, self.network.row_shape)
         self.tables = Tables(layout, config.tables, config.train.seed, workers)
         self._embedder = Embedder(self.network, self.tables)
+        self.scorer = Scorer(self.network, self.tables, self.task, store.encoder())
+        self._sampler = Sampler(self.network, self.scorer.pairer, config.train.negatives or 0, config.train.seed)
 
         # All dense gradients are views of one buffer, which one exchange sums.
         weights = [weight for weight in self.network.parameters() if weight.requires_grad]
@@ -75,9 +76,11 @@ class Learner:
         self._gradients = torch.zeros(sum(weight.numel() for weight in dense), device=workers.device)
         for weight, gradient in zip(dense, self._gradients.split([weight.numel() for weight in dense]), strict=True):
             weight.grad = gradient.view_as(weight)
-        groups: list[dict[str, Any]] = [{"params": weights, "weight_decay": config.train.l2}]
+        groups: list[dict[str, Any]] = [{"params": weights, "weight_decay": config.train.l2, "boost": 1.0}]
         if self.tables.dense_rows:
-            groups.append({"params": [self.tables.dense], "weight_decay": config.tables.l2})
+            groups.append(
+                {"params": [self.tables.dense], "weight_decay": config.tables.l2, "boost": config.tables.dense_boost}
+            )
         self._optimizer = _OPTIMIZERS[config.train.optimizer](groups)
         self._average = WeightAverage(dense, config.train.average_steps)
         norms = [module for module in self.network.modules() if isinstance(module, BatchNorm)]
@@ -89,13 +92,12 @@ class Learner:
 
     def prepare(self, batch: Batch, step: int) -> StepInput:
         """The work for a step that needs no weights, and so can run ahead."""
-        positions = batch.span.start + np.arange(len(batch.rows))
-        keys = (mix_each(positions, salt("dropout", self._config.seed, step)) >> np.uint64(32)).view(np.int64)
-        labels, row_keys = (torch.from_numpy(a).to(self._workers.device) for a in (batch.rows.array(LABELS), keys))
+        drawn = self._sampler.draw(batch, step)
+        labels, row_keys = (torch.from_numpy(each).to(self._workers.device) for each in (drawn.labels, drawn.keys))
         weights = None
-        if WEIGHTS in batch.rows.columns:  # scaled to a mean of 1, so that rates and penalties keep their meaning
-            weights = torch.from_numpy(batch.rows.array(WEIGHTS) / self._mean_weight).to(self._workers.device)
-        return StepInput(batch, self._embedder.plan(batch.rows), labels, weights, row_keys)
+        if drawn.weights is not None:  # scaled to a mean of 1, so that rates and penalties keep their meaning
+            weights = torch.from_numpy(drawn.weights / self._mean_weight).to(self._workers.device)
+        return StepInput(batch, self._embedder.plan(drawn.rows), labels, weights, row_keys)
 
     def step(self, given: StepInput, rate_factor: float) -> Tensor:
         """Updates every weight by the global batch's mean loss, and returns this worker's part of the summed loss."""
@@ -116,7 +118,7 @@ class Learner:
         if exchange:
             exchange.wait()
         for group in self._optimizer.param_groups:
-            group["lr"] = rate_factor * self._config.learning_rate
+            group["lr"] = rate_factor * self._config.learning_rate * group["boost"]
         self._optimizer.step()
         self._average.update()
         return loss.detach()

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ctrdist.artifacts.model import ModelWriter, load_model
+from ctrdist.artifacts.model import ModelWriter
 from ctrdist.artifacts.run import RunFolder
 from ctrdist.config import Config
 from ctrdist.data.batches import Shuffler
@@ -15,7 +15,10 @@ from ctrdist.data.preparation import Store
 from ctrdist.data.threads import prefetch
 from ctrdist.errors import RunError
 from ctrdist.progress import Meter, Note, Progress, silent
+from ctrdist.scoring.ranker import PAIR_COLUMNS, Ranker
 from ctrdist.scoring.scorer import DIVERGED, Scorer
+from ctrdist.tasks import Metrics, merit
+from ctrdist.training.defaults import users_in_a_validation
 from ctrdist.training.hardware import tuned_process
 from ctrdist.training.learner import Learner
 from ctrdist.training.schedule import Plateau, annealing, validation_steps
@@ -38,8 +41,8 @@ class _Training:
         self._shuffler = Shuffler(store.rows("train"), config.train.batch_size, config.train.seed)
         self._steps_per_epoch = self._shuffler.steps_per_epoch
         self._learner = Learner(config, store, self._steps_per_epoch, workers)
-        self._scorer = Scorer(self._learner.network, self._learner.tables)
-        self._writer = ModelWriter(self._folder.model, config.model, store.schema, store.folder, workers)
+        self._scorer = self._learner.scorer
+        self._writer = ModelWriter(self._folder.model, config, store.schema, store.folder, workers)
         self._plateau = Plateau(config.train)
         self._steps = self._rows = 0
         self._step_seconds = 0.0
@@ -58,9 +61,12 @@ class _Training:
             with self._learner.settled():
                 self._writer.save(self._learner.network, self._learner.tables)
         del self._learner, self._scorer  # frees the tables before the saved ones are mapped
+        saved = Scorer.load(self._folder.model, self._workers.device, verify=False)
         if len(test := self._store.rows("test")):
-            saved = Scorer(*load_model(self._folder.model, self._workers.device, verify=False))
             metrics["test"] = saved.evaluate(test, self._workers, Meter("Testing", self._progress))
+        if users := self._config.train.ranked_users:
+            ranker = Ranker(saved, self._workers)
+            metrics = {split: found | self._rank(ranker, split, users) for split, found in metrics.items()}
         metrics["data"] = self._store.manifest.rows.model_dump()
         metrics["train"] = {
             "rows_per_second": self._rows / self._step_seconds,
@@ -74,6 +80,10 @@ class _Training:
         }
         if self._workers.leads:
             self._folder.finish(metrics)
+
+    def _rank(self, ranker: Ranker, split: str, users: int) -> Metrics:
+        pairs = self._store.rows(split).read_columns(*PAIR_COLUMNS)
+        return ranker.evaluate(pairs, users, Meter("Ranking", self._progress, "users"))
 
     @property
     def _rate_factor(self) -> float:
@@ -89,6 +99,8 @@ class _Training:
                 f"Table rows: {tables.dense_rows:,} dense, {tables.layout.rows - tables.dense_rows:,} {placement}."
             )
         )
+        if self._store.schema.text and not self._learner.network.tower.documents:
+            self._progress(Note(f"{self._config.model.name} does not read the reviews."))
 
     def _run_epoch(self, epoch: int) -> None:
         workers, learner = self._workers, self._learner
@@ -127,11 +139,12 @@ class _Training:
         line = f"epoch {point['epoch']:5.2f}  train loss {loss:.4f}"
         if len(valid := self._store.rows("valid")):
             point["valid"] = metrics = self._scorer.evaluate(valid, self._workers, Meter("Validating", self._progress))
-            metrics = metrics.get("weighted", metrics)
-            line += "".join(
-                f"  valid {key} {metrics[key]:.4f}" for key in ("auc", "logloss") if metrics[key] is not None
-            )
-            if self._plateau.observe(self._scorer.task.merit(metrics, self._config.train.monitor)):
+            if users := users_in_a_validation(self._config, self._store.schema):
+                metrics |= self._rank(Ranker(self._scorer, self._workers), "valid", users)
+            metrics, monitor = metrics | metrics.get("weighted", {}), str(self._config.train.monitor)
+            shown = dict.fromkeys([*self._scorer.task.headline, monitor])
+            line += "".join(f"  valid {key} {metrics[key]:.4f}" for key in shown if metrics.get(key) is not None)
+            if self._plateau.observe(merit(metrics, monitor)):
                 self._writer.save(self._learner.network, self._learner.tables)
                 self._best = point
         self._progress(Note(f"{line}  {rows / seconds:,.0f} rows/s{'  best' * (self._best is point)}"))

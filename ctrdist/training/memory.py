@@ -16,9 +16,9 @@ from ctrdist.data.rows import IDS
 from ctrdist.data.store import BLOCK_ROWS
 from ctrdist.embeddings.layout import RowLayout
 from ctrdist.errors import InstallError
-from ctrdist.layers import Embedded, Sequence
+from ctrdist.layers import Document, Embedded, Sequence
 from ctrdist.models import Network, choose_tower
-from ctrdist.tasks import TASKS
+from ctrdist.tasks import make_task
 
 _CONTAINER_LIMITS = Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _MOST_BLOCKS_SAMPLED = 16
@@ -30,7 +30,9 @@ def require_memory(config: Config, store: Store) -> None:
     assert config.train.batch_size is not None and config.tables.dense_below is not None
     (tower, options), schema = choose_tower(config.model), store.schema
     with torch.device("meta"):
-        network = Network(tower, options, schema, TASKS[tower.task].outputs)
+        network = Network(
+            tower, options, schema, make_task(config.task, schema.ratings, config.train.negatives).outputs
+        )
     layout, workers = RowLayout(schema, network.row_shape), config.cluster.workers
     dense = layout.dense_rows(config.tables.dense_below)
     # A dense weight comes with its gradient, its optimiser's state and its average, on every worker.
@@ -51,6 +53,7 @@ def require_memory(config: Config, store: Store) -> None:
     if not (network.pairs_from_rows and config.cluster.device == "cpu"):
         per_row = max(per_row, layout.bytes(len(network.fields)))
     per_id = 2 * layout.bytes(1) + _kept_for_each(lambda count: network.per_id(_blank(count, layout.shape.width)))
+    per_row *= 1 + (config.train.negatives or 0)
     needs.append((rows * per_row + ids * per_id, "a batch's activations", f"lower train.batch_size, or {shrink}"))
     total, memory = sum(size for size, _, _ in needs), _memory(config)
     if total > memory:
@@ -87,7 +90,13 @@ def _run_tower(network: Network, rows: int) -> Tensor:
     }
     vectors = _blank(rows, len(fields), 1 if pairs else shape.vectors, shape.dim)
     weights, products = _blank(rows, len(fields), shape.weights), _blank(rows, pairs.count if pairs else 0)
-    return network(Embedded(vectors, weights, sequences, fields.groups, products))
+    values, text = {str(field.role): _blank(rows) for field in fields}, fields.text
+    documents: dict[str, Document] = {
+        side: Document(_blank(rows, text.max_length, text.word_size).detach(), _blank(rows, text.max_length).bool())
+        for side in network.tower.documents
+        if text
+    }
+    return network(Embedded(vectors, weights, sequences, fields.groups, products, values, documents))
 
 
 def _kept_for_each(run: Callable[[int], Tensor]) -> int:

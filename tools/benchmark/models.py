@@ -1,4 +1,4 @@
-"""Times each model beside FuxiCTR's version of it, at the same sizes, on the same synthetic rows.
+"""Times each click model beside FuxiCTR's version of it, at the same sizes, on the same synthetic rows.
 
 The shape is Criteo's: 39 fields, 900 thousand table rows, d 10, batch 1000. ctrdist's rate is the median over whole
 epochs after the first; FuxiCTR's is the median over steps after the first.
@@ -65,7 +65,9 @@ def main(
         job = write_job(Path(scratch, "job"), steps * BATCH, 3, MAX_IDS, DIM, BATCH)
         export_for_peers(job)
         timed: dict[str, float] = {}
-        for model in (entry for entry in ctrdist.list_models() if re.search(only, entry["name"])):
+        for model in (
+            entry for entry in ctrdist.list_models() if entry["task"] == "click" and re.search(only, entry["name"])
+        ):
             peer, options = THEIRS.get(model["name"], ("", {}))
             if peer and peer not in timed:
                 arguments = [HERE / "fuxictr_zoo.py", job.parent, peer, json.dumps(options), peer_seconds]

@@ -8,17 +8,21 @@ import numpy as np
 from pydantic import BaseModel
 
 from ctrdist.config import Feature, Source
-from ctrdist.data.arrays import map_arrays, save_arrays
+from ctrdist.data.arrays import map_arrays, save_arrays, under
 from ctrdist.data.encoding.histories import Events
 from ctrdist.data.encoding.keyed import KEYS, NUMBER, TIME, USER, Keyed
 from ctrdist.data.encoding.scaler import Scaler
 from ctrdist.data.encoding.sides import SideTable
 from ctrdist.data.encoding.vocabulary import UNKNOWN, Vocabulary
+from ctrdist.data.log.log import Log
+from ctrdist.data.log.reviews import REVIEWS_FILE
 from ctrdist.data.rows import (
     IDS,
     JOINED,
+    KEY,
     LABELS,
     LIST,
+    MOMENT,
     NUMBERS,
     SCALES,
     VECTOR,
@@ -31,9 +35,9 @@ from ctrdist.data.rows import (
 )
 from ctrdist.data.values.lists import is_weighted
 from ctrdist.files import write_json
-from ctrdist.schema import Field, FieldKind, Schema
+from ctrdist.schema import Field, FieldKind, Ratings, Schema, Text
 
-ENCODER_FILES = SPEC_FILE, ARRAYS_FILE = "encoder.json", "encoder.safetensors"
+SPEC_FILE, ARRAYS_FILE = "encoder.json", "encoder.safetensors"
 
 _KINDS: dict[str, FieldKind] = {
     "numeric": "number",
@@ -41,9 +45,19 @@ _KINDS: dict[str, FieldKind] = {
     "sequence": "sequence",
     "history": "sequence",
     "vector": "vector",
+    "interest": "vector",
+    "match": "vector",
+    "popularity": "vector",
+    "rated": "list",
 }
 
+_EVENT_PARTS = ("users", "times", "codes")
+
 Arrays = Mapping[str, np.ndarray]
+
+
+def encoder_files(schema: Schema) -> list[str]:
+    return [SPEC_FILE, ARRAYS_FILE, *[REVIEWS_FILE] * bool(schema.text)]
 
 
 class UnknownTally(BaseModel):
@@ -64,6 +78,7 @@ class UnknownTally(BaseModel):
 class _Spec(BaseModel):
     source: Source
     scalers: dict[str, Scaler]
+    ratings: Ratings | None = None
 
 
 class Encoder:
@@ -76,32 +91,55 @@ class Encoder:
         keys: Arrays,
         edges: Arrays,
         sides: Mapping[str, SideTable],
+        ratings: Ratings | None = None,
     ) -> None:
+        self.ratings = ratings
         self.source, self.sides, self._scalers, self._edges = source, sides, scalers, edges
-        self._vocabularies = {name: Vocabulary(ascending) for name, ascending in keys.items()}
+        self.vocabularies = {name: Vocabulary(ascending) for name, ascending in keys.items()}
         self.events: dict[str, Events] = {}
+        self.log: Log | None = None
 
     @cached_property
     def schema(self) -> Schema:
-        fields, tables = [], {}
-        for name, feature in self.source.features.items():
-            kind, table = _KINDS.get(feature.type, "id"), self.source.table_of(name)
-            length = feature.kept_length if kind in ("list", "sequence") else 1
-            weighted = is_weighted(feature)
-            fields.append(
-                Field(name=name, kind=kind, table=table, group=feature.group, max_length=length, weighted=weighted)
-            )
-            if name == table:
-                tables[name] = self._table_rows(name, feature)
-        return Schema(fields=tuple(fields), tables=tables)
+        features, text = dict(self.source.features), None
+        if self.log and self.log.reviews:
+            length = features.pop(str(self.source.named("reviews"))).kept_length
+            text = Text(max_length=length, word_size=self.log.reviews.vectors.shape[1])
+        tables = {name: self._table_rows(name, each) for name, each in features.items() if not each.table}
+        fields, items = tuple(map(self._field, features)), len(self.log.items) if self.log else None
+        return Schema(fields=fields, tables=tables, ratings=self.ratings, text=text, items=items)
+
+    def _field(self, name: str) -> Field:
+        source, feature = self.source, self.source.features[name]
+        kind = _KINDS.get(feature.type, "id")
+        is_key = feature.type == "categorical" and source.column_of(name) in (source.user, source.item)
+        return Field(
+            name=name,
+            kind=kind,
+            table=source.table_of(name),
+            group=feature.group,
+            max_length=feature.kept_length if kind in ("list", "sequence") else 1,
+            weighted=is_weighted(feature) or feature.type == "rated",
+            side=source.side_of(name) if source.user else None,
+            role=feature.type if feature.from_log else "key" if is_key else None,
+        )
 
     def _table_rows(self, name: str, feature: Feature) -> int:
         """Row 0 stands for a missing number or vector. Each of their numbers scales a row of its own."""
-        if feature.type in ("numeric", "vector"):
+        if feature.type in ("numeric", "vector", "match", "popularity"):
             return 1 + (feature.size or 1)
+        if feature.type == "interest":
+            return self.rows_of(str(feature.of))
+        if feature.type == "rated":
+            assert self.log is not None
+            return len(self.log.items.rows)
         if feature.type == "quantile_buckets":
             return 2 + len(self._edges[name])
-        return feature.hash_buckets or len(self._vocabularies[name])
+        return feature.hash_buckets or len(self.vocabularies[name])
+
+    def rows_of(self, feature: str) -> int:
+        table = self.source.table_of(feature)
+        return self._table_rows(table, self.source.features[table])
 
     def codes(self, keyed: Keyed, feature: str) -> Column:
         """The table rows of a feature's keys."""
@@ -109,16 +147,24 @@ class Encoder:
         if buckets := self.source.features[table].hash_buckets:
             codes = (keys % np.uint64(buckets)).astype(np.int32)
         else:
-            codes = self._vocabularies[table].codes(keys)
-        slots = keyed.rows.columns[KEYS + feature]
+            codes = self.vocabularies[table].codes(keys)
+        slots = keyed.rows.column(KEYS + feature)
         return shaped_like(slots, codes.take(flat(slots)))
+
+    def review_codes(self, keyed: Keyed) -> Ragged:
+        """The words of each logged row's review that are in the vocabulary."""
+        if not (name := self.source.named("reviews")):
+            return Ragged(np.empty(0, np.int32), np.zeros(len(keyed), np.int32))
+        codes = self.codes(keyed, name)
+        assert isinstance(codes, Ragged)
+        return codes.where(codes.values != UNKNOWN)
 
     def encode(self, keyed: Keyed) -> Rows:
         rows = keyed.rows
-        carried = [LABELS, WEIGHTS, *(JOINED + name for name in self.sides)]
+        carried = [LABELS, WEIGHTS, *KEY.values(), MOMENT, *(JOINED + name for name in self.sides)]
         columns, ids, numbers = dict(rows.only(*carried).columns), [], []
-        for name, feature in self.source.features.items():
-            if feature.type == "numeric":
+        for name in self.source.in_rows:
+            if (feature := self.source.features[name]).type == "numeric":
                 values = self._scalers[name].scale(rows.array(NUMBER + name))
                 ids.append(~np.isnan(values))
                 numbers.append(np.nan_to_num(values, nan=1.0))
@@ -144,36 +190,36 @@ class Encoder:
         zeros = (rows.array(IDS) == UNKNOWN).sum(0, dtype=np.int32).tolist()
         counts = {field.name: (count, len(rows)) for field, count in zip(self.schema.single, zeros, strict=True)}
         for field in self.schema.fields:
-            if field.ragged:
+            if field.ragged and not field.role:
                 codes = rows.ragged(LIST + field.name).values
                 counts[field.name] = len(codes) - int(np.count_nonzero(codes)), len(codes)
-        counts = {
-            name: counts[name] for name in self.source.features if self.source.table_of(name) in self._vocabularies
-        }
+        counts = {name: counts[name] for name in self.source.in_rows if self.source.table_of(name) in self.vocabularies}
         for name in self.sides:
             counts[f"joins.{name}"] = len(rows) - int(rows.array(JOINED + name).sum()), len(rows)
         return UnknownTally(counts=counts)
 
     def save(self, folder: Path) -> None:
-        spec = _Spec(source=self.source, scalers=self._scalers)
+        spec = _Spec(source=self.source, scalers=self._scalers, ratings=self.ratings)
         write_json(folder / SPEC_FILE, spec.model_dump(mode="json", exclude_none=True))
-        arrays = {f"keys/{name}": vocabulary.keys for name, vocabulary in self._vocabularies.items()}
+        arrays = {f"keys/{name}": vocabulary.keys for name, vocabulary in self.vocabularies.items()}
         arrays |= {f"edges/{name}": edges for name, edges in self._edges.items()}
         for number, name in enumerate(self.source.joined):
             arrays |= {f"side/{number}/{key}": array for key, array in self.sides[name].arrays.items()}
         for name, events in self.events.items():
-            arrays |= {f"event_{part}/{name}": array for part, array in vars(events).items()}
+            arrays |= {
+                f"event_{part}/{name}": array for part, array in zip(_EVENT_PARTS, events.arrays.values(), strict=True)
+            }
+        if self.log:
+            arrays |= {f"log/{key}": array for key, array in self.log.arrays.items()}
         save_arrays(folder / ARRAYS_FILE, arrays)
 
     @classmethod
     def load(cls, folder: Path) -> "Encoder":
         spec, arrays = _Spec.model_validate_json((folder / SPEC_FILE).read_bytes()), map_arrays(folder / ARRAYS_FILE)
-
-        def under(prefix: str) -> Arrays:
-            return {key.removeprefix(prefix): array for key, array in arrays.items() if key.startswith(prefix)}
-
-        sides = {name: SideTable(under(f"side/{number}/")) for number, name in enumerate(spec.source.joined)}
-        encoder = cls(spec.source, spec.scalers, under("keys/"), under("edges/"), sides)
+        sides = {name: SideTable(under(arrays, f"side/{number}/")) for number, name in enumerate(spec.source.joined)}
+        encoder = cls(spec.source, spec.scalers, under(arrays, "keys/"), under(arrays, "edges/"), sides, spec.ratings)
         for name in spec.source.histories:
-            encoder.events[name] = Events(*(arrays[f"event_{part}/{name}"] for part in ("users", "times", "codes")))
+            encoder.events[name] = Events(*(arrays[f"event_{part}/{name}"] for part in _EVENT_PARTS))
+        if spec.source.user:
+            encoder.log = Log.from_arrays(under(arrays, "log/"), folder)
         return encoder

@@ -1,6 +1,6 @@
 """Parsing the columns of one chunk, feature by feature."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -14,7 +14,8 @@ from ctrdist.data.values.base import BadValues
 from ctrdist.data.values.lists import parse_list, parse_vectors
 from ctrdist.data.values.numbers import log_buckets, parse_numbers
 from ctrdist.data.values.times import Times, parse_times
-from ctrdist.data.values.tokens import token_keys
+from ctrdist.data.values.tokens import text_bytes, token_keys
+from ctrdist.data.values.words import parse_words
 from ctrdist.hashing import mix_each, salt
 
 _BUCKET_SALT = salt("bucket")
@@ -29,6 +30,15 @@ def feature_steps(chunk: Chunk, source: Source, features: Iterable[str]) -> list
     return [(source.column_of(name), partial(_parse_feature, chunk, source, name, clocks)) for name in features]
 
 
+def text_steps(chunk: Chunk, columns: Mapping[str, str]) -> list[Step]:
+    """Keeps raw columns as text, each under a new name."""
+
+    def keep(name: str) -> Columns:
+        return {name: text_bytes(chunk.columns[columns[name]])}
+
+    return [(column, partial(keep, name)) for name, column in columns.items()]
+
+
 def _parse_feature(chunk: Chunk, source: Source, name: str, clocks: dict[Any, Times]) -> Columns:
     feature, column, spelling = source.features[name], source.column_of(name), chunk.spelling
     values = chunk.columns[column]
@@ -40,6 +50,8 @@ def _parse_feature(chunk: Chunk, source: Source, name: str, clocks: dict[Any, Ti
         return {KEYS + name: mix_each(log_buckets(np.array(parse_numbers(values, spelling))), _BUCKET_SALT)}
     if feature.type == "vector":
         return {VECTOR + name: parse_vectors(values, feature, spelling)}
+    if feature.type == "reviews":
+        return {KEYS + name: parse_words([chunk.columns[each] for each in source.columns_of(name)[::-1]], feature)}
     if feature.reads_time:
         if (column, feature.format) not in clocks:
             clocks[column, feature.format] = parse_times(values, feature.format, spelling)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ctrdist.data.arrays import map_arrays, save_arrays
+from ctrdist.data.arrays import map_arrays, save_arrays, under
 from ctrdist.data.rows import Column, Ragged, Rows, flat, shaped_like
 from ctrdist.hashing import distinct
 
@@ -39,7 +39,7 @@ class Keyed:
 
     def counts(self, feature: str, counted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The feature's keys in the rows that the mask marks, and how often each occurs there."""
-        slots, keys = self.rows.columns[KEYS + feature], self.distinct[KEYS + feature]
+        slots, keys = self.rows.column(KEYS + feature), self.distinct[KEYS + feature]
         if not counted.all():
             slots = flat(slots)[np.repeat(counted, slots.lengths) if isinstance(slots, Ragged) else counted]
         counts = np.bincount(flat(slots), minlength=len(keys))
@@ -51,8 +51,7 @@ class Keyed:
     @classmethod
     def load(cls, path: Path) -> "Keyed":
         arrays = map_arrays(path)
-        found = {name.removeprefix(_DISTINCT): keys for name, keys in arrays.items() if name.startswith(_DISTINCT)}
-        return cls(Rows.from_arrays(arrays), found)
+        return cls(Rows.from_arrays(arrays), under(arrays, _DISTINCT))
 
 
 def _smallest_type(count: int) -> type:

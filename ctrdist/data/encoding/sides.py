@@ -10,12 +10,12 @@ import pyarrow as pa
 
 from ctrdist.config import Join, Layout, Source
 from ctrdist.data.arrays import Spool
-from ctrdist.data.encoding.features import Columns, Step, feature_steps, run_steps, spelt_columns
+from ctrdist.data.encoding.features import Columns, Step, feature_steps, run_steps, spelt_columns, text_steps
 from ctrdist.data.encoding.vocabulary import Vocabulary
 from ctrdist.data.reading.chunk import Chunk, Wanted
 from ctrdist.data.reading.files import Input
 from ctrdist.data.reading.inputs import read_inputs
-from ctrdist.data.rows import Rows
+from ctrdist.data.rows import NAME, TITLE, Rows
 from ctrdist.data.values.base import refuse
 from ctrdist.data.values.tokens import MISSING_KEY, token_keys
 from ctrdist.errors import DataError
@@ -47,7 +47,8 @@ def naming_join(name: str) -> Iterator[None]:
 def side_columns(source: Source, name: str, join: Join) -> Wanted:
     features = source.joined[name].features
     columns = [join.file_key or join.key, *(column for feature in features for column in source.columns_of(feature))]
-    return Wanted(None, columns, (), *spelt_columns(source, features))
+    columns += [str(source.title)] * source.joined[name].has_titles
+    return Wanted(None, list(dict.fromkeys(columns)), (), *spelt_columns(source, features))
 
 
 def read_side(source: Source, name: str, join: Join, inputs: Sequence[Input], folder: Path) -> SideTable:
@@ -59,13 +60,16 @@ def read_side(source: Source, name: str, join: Join, inputs: Sequence[Input], fo
         refuse(keys == MISSING_KEY, lambda _: "the key is missing")
         return {_KEYS: keys}
 
+    # Recommendations show ids and titles as text, which keys cannot be turned back into.
+    shown = {NAME: key_column} if join.key in (source.user, source.item) else {}
+    shown |= {TITLE: str(source.title)} if source.joined[name].has_titles else {}
+
     def steps(chunk: Chunk) -> list[Step]:
-        return [(key_column, lambda: parse_keys(chunk)), *feature_steps(chunk, source, source.joined[name].features)]
+        features = feature_steps(chunk, source, source.joined[name].features)
+        return [(key_column, lambda: parse_keys(chunk)), *features, *text_steps(chunk, shown)]
 
     def chunks() -> Iterator[Chunk]:
-        for _, block in read_inputs(inputs, join, wanted):
-            chunk = block.parse()
-            yield chunk.where(np.any([c.is_valid().to_numpy(zero_copy_only=False) for c in chunk.columns.values()], 0))
+        return (block.parse().without_empty_rows() for _, block in read_inputs(inputs, join, wanted))
 
     nothing = Chunk(dict.fromkeys(wanted.required, pa.nulls(1, pa.string())), np.zeros(1, int), str)
     _, missing = run_steps(nothing, lambda chunk: steps(chunk)[1:])

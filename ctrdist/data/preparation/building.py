@@ -12,6 +12,7 @@ from ctrdist.data.encoding.sides import read_side
 from ctrdist.data.preparation import review
 from ctrdist.data.preparation.dataset import Dataset
 from ctrdist.data.preparation.fitting import fit_encoder
+from ctrdist.data.preparation.gathering import gather_log
 from ctrdist.data.preparation.manifest import MANIFEST_FILE, SPLITS_FILE, STORE_FORMAT, Manifest, Store
 from ctrdist.data.preparation.scanning import scan
 from ctrdist.data.preparation.splitting import cut_times, split_rows
@@ -83,7 +84,11 @@ def _run_stages(dataset: Dataset, contents: list[dict[str, str]], shop: Workshop
     if not len(pieces["train"]):
         raise review.no_rows(dataset, passed)
     assigned = split_rows(dataset.config, pieces["train"], shop.folder / SPLITS_FILE, shop)
+    review.refuse_no_training_rows(dataset, assigned)
     encoder = fit_encoder(source, sides, pieces["train"], assigned, shop)
+    if source.user:
+        review.refuse_too_many_categories(encoder)
+        encoder.log = gather_log(encoder, pieces, assigned, dataset.word_vectors, shop)
     encoder.save(shop.folder)
     sets = write_sets(encoder, pieces, assigned, shop)
     review.refuse_useless(dataset, sets)
@@ -94,5 +99,5 @@ def _run_stages(dataset: Dataset, contents: list[dict[str, str]], shop: Workshop
         encoded=encoder.schema,
         sets=sets,
         rows=review.count_rows(sum(map(len, pieces.values())), passed, sets),
-        warnings=review.find_warnings(encoder.schema, RowSet(shop.folder, sets["train"].parts), passed),
+        warnings=review.find_warnings(encoder, RowSet(shop.folder, sets["train"].parts), passed),
     )

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from ctrdist.config import DataConfig, Feature, Frame, Join, JoinedFeatures, Layout, Meaning, Source, validate
+from ctrdist.config.features import FROM_LOG
 from ctrdist.config.presets import PRESETS
 from ctrdist.data.encoding.parser import RowParser
 from ctrdist.data.encoding.sides import SideTable, naming_join, side_columns
@@ -29,10 +30,12 @@ class Dataset:
         meaning = config.model_dump(include=set(Meaning.model_fields))
         source = validate(Source, meaning | {"features": self._features()}, "data")
         self.source = source.model_copy(update={"joined": self._joined(source)})
+        self._require_sides()
+        self.word_vectors = self._find_word_vectors()
 
     def parser(self, role: str, sides: dict[str, SideTable], extra: Iterable[str] = ()) -> RowParser:
         split = self.config.split if role == "train" else None
-        return RowParser(self.source, sides, labelled=True, split=split, extra=list(extra))
+        return RowParser(self.source, sides, labelled=True, split=split, logged=role == "train", extra=list(extra))
 
     def check_heads(self) -> None:
         """Fails at once on a wrong layout in any file, not after hours spent on those before it."""
@@ -59,7 +62,8 @@ class Dataset:
                 "content": reader.fingerprint(find_columns(reader, wanted)),
             }
 
-        return list(in_parallel(describe, self._entries(), _FILES_AT_ONCE))
+        vectors = [("word vectors", self.word_vectors, self.source, Wanted(None, []))] if self.word_vectors else []
+        return list(in_parallel(describe, [*self._entries(), *vectors], _FILES_AT_ONCE))
 
     def fingerprint(self, contents: list[dict[str, str]]) -> str:
         """Names the inputs' contents and every setting that shapes the encoded rows, but not where the files lie."""
@@ -91,13 +95,34 @@ class Dataset:
                     raise ConfigError(f"{origin} is in data.{earlier} {also}; list each file once")
                 roles[identity] = role
 
+    def _require_sides(self) -> None:
+        """Ranking swaps each item's features into a user's row, so a feature must belong to one or the other."""
+        source = self.source
+        for name in (name for name in source.features if source.user and not source.side_of(name)):
+            raise ConfigError(
+                f"data.features.{name}: say whether it changes with the item; give it group: item, or else group: user"
+            )
+        if interest := source.named("interest"):
+            for key, side in (("of", "item"), ("preferences", "user")):
+                if (feature := getattr(source.features[interest], key)) and source.side_of(feature) != side:
+                    raise ConfigError(f"data.features.{interest}.{key}: {feature} must describe the {side}")
+
+    def _find_word_vectors(self) -> File | None:
+        name = self.source.named("reviews")
+        if not (name and (given := self.source.features[name].vectors)):
+            return None
+        file, *others = find_inputs([given], self.config.root)
+        if others or not isinstance(file, File) or file.system:
+            raise ConfigError(f"data.features.{name}.vectors must be one local file")
+        return file
+
     def _features(self) -> dict[str, Feature]:
         config, inherited = self.config, dict(PRESETS.get(self.config.preset or "", {}).get("features", {}))
         if config.preset == "libfm":
             names = self._first_names(self.inputs["train"], config, Wanted.with_label(config.label))
             inherited = {name: Feature() for name in names if name not in (config.label, ENTRIES)}
         for name, feature in config.features.items():
-            if feature is None and name not in inherited:
+            if feature is None and name not in inherited and name not in FROM_LOG:
                 hint = suggestion(name, inherited) if inherited else "give it one, such as categorical"
                 raise ConfigError(f"data.features.{name} has no type, and no preset feature has that name; {hint}")
         return {name: feature for name, feature in (inherited | config.features).items() if feature is not None}
@@ -113,24 +138,28 @@ class Dataset:
         """A side file supplies the features whose columns it has, and the training rows have not."""
         if not self.joins:
             return {}
-        columns = [column for name in source.features for column in source.columns_of(name)]
+        columns = [column for name in source.in_rows for column in source.columns_of(name)]
+        columns += filter(None, [source.title])
         wanted = Wanted.with_label(source.label, [join.key for join in self.joins.values()], columns)
         own = self._first_names(self.inputs["train"], source, wanted, found=True)
-        lacking = [name for name in source.features if source.column_of(name) not in own]
+        lacking = [name for name in source.in_rows if source.column_of(name) not in own]
+        title = None if source.title in own else source.title
         joined: dict[str, JoinedFeatures] = {}
         for name, join in self.joins.items():
-            features = self._supplied(source, name, join, lacking)
+            supplied = self._supplied(source, name, join, lacking, title if join.key == source.item else None)
+            features, title = supplied.features, None if supplied.has_titles else title
             for other, feature in ((other, f) for other in joined for f in features if f in joined[other].features):
                 raise ConfigError(f"the side files {other} and {name} both have a column {source.column_of(feature)}")
-            joined[name] = JoinedFeatures(key=join.key, features=features)
+            joined[name] = supplied
         return joined
 
-    def _supplied(self, source: Source, name: str, join: Join, lacking: list[str]) -> tuple[str, ...]:
-        wanted = Wanted(None, [join.file_key or join.key], [source.column_of(feature) for feature in lacking])
+    def _supplied(self, source: Source, name: str, join: Join, lacking: list[str], title: str | None) -> JoinedFeatures:
+        wanted = Wanted(None, [join.file_key or join.key], [*map(source.column_of, lacking), *filter(None, [title])])
         with naming_join(name):
             found = self._first_names(self.side_inputs[name], join, wanted, found=True)
-        if features := tuple(feature for feature in lacking if source.column_of(feature) in found):
-            return features
+        features = tuple(feature for feature in lacking if source.column_of(feature) in found)
+        if features or title in found:
+            return JoinedFeatures(key=join.key, features=features, has_titles=title in found)
         raise ConfigError(
             f"data.joins.{name} supplies no feature: {self.side_inputs[name][0]} has no feature's column "
             f"that the rows lack; add one to data.features, or set data.joins.{name}=null"

@@ -1,23 +1,24 @@
 """Fitting the encoder, on the training rows alone."""
 
+import math
+from collections import Counter
 from collections.abc import Mapping
 
 import numpy as np
 
 from ctrdist.config import Source
-from ctrdist.data.arrays import Spool
 from ctrdist.data.encoding.encoder import Encoder
-from ctrdist.data.encoding.histories import Events
-from ctrdist.data.encoding.keyed import KEYS, NUMBER, TIME, USER, Keyed
+from ctrdist.data.encoding.histories import Events, events_in
+from ctrdist.data.encoding.keyed import NUMBER, Keyed
 from ctrdist.data.encoding.scaler import Moments
 from ctrdist.data.encoding.sides import SideTable
 from ctrdist.data.preparation.counting import KeyCounter, counter_capacity
-from ctrdist.data.preparation.grouping import by_user, records
+from ctrdist.data.preparation.grouping import records, sorted_by_user
 from ctrdist.data.preparation.scanning import Pieces
 from ctrdist.data.preparation.splitting import SAMPLED_OUT, TRAIN
 from ctrdist.data.preparation.workshop import Workshop
 from ctrdist.data.rows import LABELS, VECTOR
-from ctrdist.data.values.tokens import MISSING_KEY
+from ctrdist.schema import MAX_GRADES, Ratings
 
 
 def fit_encoder(
@@ -63,6 +64,7 @@ def fit_encoder(
         keys={name: fitted[name] for name in counted if features[name].has_vocabulary},
         edges={name: fitted[name] for name in counted if not features[name].has_vocabulary},
         sides=sides,
+        ratings=_fit_ratings(pieces, assigned, shop) if source.scale else None,
     )
     for name in source.histories:
         encoder.events[name] = _gather_events(encoder, name, pieces, assigned, shop)
@@ -77,18 +79,26 @@ def _counted_already(source: Source, name: str) -> bool:
 
 def _gather_events(encoder: Encoder, name: str, pieces: Pieces, assigned: np.ndarray, shop: Workshop) -> Events:
     def describe(rows: slice, keyed: Keyed) -> np.ndarray:
-        users, times = keyed.rows.array(USER + name), keyed.rows.array(TIME + name)
-        named = (keyed.distinct[KEYS + name] != MISSING_KEY)[keyed.rows.array(KEYS + name)] & (users != MISSING_KEY)
-        chosen = named & np.isin(assigned[rows], (TRAIN, SAMPLED_OUT))
-        if encoder.source.features[name].events == "positive":
-            chosen &= keyed.rows.array(LABELS) == 1
-        return records(user=users, time=times, code=np.asarray(encoder.codes(keyed, name)))[chosen]
+        events, counts = events_in(keyed, np.asarray(encoder.codes(keyed, name)), encoder.source, name)
+        chosen = counts & np.isin(assigned[rows], (TRAIN, SAMPLED_OUT))
+        return records(user=events.owners, time=events.times, code=events.codes)[chosen]
 
-    def sort(group: np.ndarray) -> np.ndarray:
-        return group[np.lexsort([group["code"], group["time"], group["user"]])]
+    return Events(
+        *sorted_by_user(pieces.map(describe, shop, "Gathering histories"), len(pieces), ["time", "code"], shop)
+    )
 
-    spools = {part: Spool(shop.spool_path(), kind) for part, kind in (("user", "u8"), ("time", "f8"), ("code", "i4"))}
-    for group in by_user(pieces.map(describe, shop, "Gathering histories"), len(pieces), sort, shop):
-        for part, spool in spools.items():
-            spool.append(group[part])
-    return Events(*(spool.array() for spool in spools.values()))
+
+def _fit_ratings(pieces: Pieces, assigned: np.ndarray, shop: Workshop) -> Ratings:
+    def observe(rows: slice, keyed: Keyed) -> np.ndarray:
+        return keyed.rows.array(LABELS)[assigned[rows] == TRAIN].astype(np.float64)
+
+    moments, tally, low, high = Moments(), Counter[float](), math.inf, -math.inf
+    for labels in filter(len, pieces.map(observe, shop, "Counting ratings")):
+        moments, low, high = moments + Moments.of(labels), min(low, labels.min()), max(high, labels.max())
+        if len(tally) <= MAX_GRADES:
+            tally.update(dict(zip(*(part.tolist() for part in np.unique(labels, return_counts=True)), strict=True)))
+    grades, scaler = sorted(tally) if len(tally) <= MAX_GRADES else [], moments.scaler()
+    counts = tuple(tally[grade] for grade in grades)
+    return Ratings(
+        low=low, high=high, mean=scaler.mean, deviation=scaler.deviation, grades=tuple(grades), counts=counts
+    )

@@ -1,6 +1,7 @@
 """Bringing each user's records together, in bounded memory."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 from typing import TypeVar
 
 import numpy as np
@@ -43,3 +44,24 @@ def by_user(batches: Iterable[np.ndarray], most: int, work: Callable[[np.ndarray
     if held:
         deal()
     return shop.map(run, sorted(groups))
+
+
+def sorted_by_user(
+    batches: Iterable[np.ndarray], most: int, then: Sequence[str], shop: Workshop, distinct: str | None = None
+) -> list[np.ndarray]:
+    """Each field of the records, sorted by user and `then`. With `distinct`, a user's first for each of its values."""
+
+    def sort(group: np.ndarray) -> np.ndarray:
+        group = group[np.lexsort([group[name] for name in ("user", *then)][::-1])]
+        if distinct:
+            repeats = [group[name][1:] == group[name][:-1] for name in ("user", distinct)]
+            group = group[np.append(True, ~np.all(repeats, 0))]
+        return group
+
+    batches = iter(batches)
+    first = next(batches)
+    spools = {name: Spool(shop.spool_path(), first.dtype[name]) for name in first.dtype.names or ()}
+    for group in by_user(chain([first], batches), most, sort, shop):
+        for name, spool in spools.items():
+            spool.append(group[name])
+    return [spool.array() for spool in spools.values()]

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel
 
-from ctrdist.data.encoding.encoder import UnknownTally
+from ctrdist.data.encoding.encoder import Encoder, UnknownTally
 from ctrdist.data.store import Part, RowSet
 from ctrdist.schema import Schema
 
@@ -59,6 +59,9 @@ class Store:
         self.folder = folder
         self.manifest = Manifest.model_validate_json((folder / MANIFEST_FILE).read_bytes())
         self.schema = self.manifest.encoded
+
+    def encoder(self) -> Encoder:
+        return Encoder.load(self.folder)
 
     def rows(self, name: str) -> RowSet:
         return RowSet(self.folder, self.manifest.sets[name].parts)

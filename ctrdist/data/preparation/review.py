@@ -4,14 +4,16 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from ctrdist.data.encoding.encoder import Encoder
 from ctrdist.data.encoding.parser import Passed
 from ctrdist.data.leaks import find_leak
+from ctrdist.data.log.interests import MAX_CATEGORIES
 from ctrdist.data.preparation.dataset import Dataset
 from ctrdist.data.preparation.manifest import RowCounts, SetSummary
+from ctrdist.data.preparation.splitting import TRAIN
 from ctrdist.data.rows import IDS, LABELS, NUMBERS
 from ctrdist.data.store import RowSet
 from ctrdist.errors import DataError
-from ctrdist.schema import Schema
 
 _SAMPLED_BLOCKS = 8
 
@@ -26,16 +28,31 @@ def no_rows(dataset: Dataset, passed: Passed) -> DataError:
     return DataError(f"{_training_files(dataset)}: there are no rows to train on{cause}")
 
 
+def refuse_no_training_rows(dataset: Dataset, assigned: np.ndarray) -> None:
+    if assigned.min() != TRAIN:
+        raise DataError(f"{_training_files(dataset)}: the split leaves no rows to train on")
+
+
+def refuse_too_many_categories(encoder: Encoder) -> None:
+    if name := encoder.source.named("interest"):
+        of = str(encoder.source.features[name].of)
+        if (count := encoder.rows_of(of) - 1) > MAX_CATEGORIES:
+            raise DataError(
+                f"features.{name}: {of} has {count:,} categories, over the limit of {MAX_CATEGORIES:,}; set max_size"
+            )
+
+
 def refuse_useless(dataset: Dataset, sets: Mapping[str, SetSummary]) -> None:
     train, split, files = sets["train"], dataset.config.split, _training_files(dataset)
-    if not train.rows:
-        raise DataError(f"{files}: the split leaves no rows to train on")
-    if train.positives in (0, train.rows):
+    if dataset.source.scale:
+        if not train.weight:
+            raise DataError(f"{files}, column {dataset.source.weight}: every training row has weight 0")
+    elif train.positives in (0, train.rows):
         kind = "positive" if train.positives else "negative"
         lost = any((s.rows - s.positives if train.positives else s.positives) > 0 for s in sets.values())
         advice = "; try data.split.stratify=true" if lost and dataset.config.holds_rows_out and not split.time else ""
         raise DataError(f"{files}, column {dataset.source.label}: all {train.rows} training rows are {kind}{advice}")
-    if not 0 < train.positive_weight < train.weight:
+    elif not 0 < train.positive_weight < train.weight:
         raise DataError(f"{files}, column {dataset.source.weight}: every training row of one class has weight 0")
     for name in ("valid", "test") if split.time and not split.user else ():
         if not sets[name].rows and (name in dataset.config.held_out or getattr(split, f"{name}_from")):
@@ -59,13 +76,13 @@ def count_rows(scanned: int, passed: Passed, sets: Mapping[str, SetSummary]) -> 
     )
 
 
-def find_warnings(schema: Schema, train: RowSet, passed: Passed) -> list[str]:
+def find_warnings(encoder: Encoder, train: RowSet, passed: Passed) -> list[str]:
     warnings = [f"Skipped {passed.bad.rows:,} bad rows, such as {passed.bad.example}"] if passed.bad.rows else []
     rows = train.read(np.unique(np.linspace(0, len(train.block_sizes) - 1, _SAMPLED_BLOCKS).astype(int)))
     numbers = iter(rows.array(NUMBERS).T) if NUMBERS in rows.columns else iter(())
-    for field, codes in zip(schema.single, rows.array(IDS).T, strict=True):
+    for field, codes in zip(encoder.schema.single, rows.array(IDS).T, strict=True):
         values = next(numbers) if field.kind == "number" else None
         codes = np.unique(codes if values is None else values, return_inverse=True)[1]
-        if cause := find_leak(field.name, codes, rows.array(LABELS) == 1, values):
+        if cause := find_leak(field.name, codes, encoder.source.is_positive(rows.array(LABELS)), values):
             warnings.append(f"The feature {field.name} is a likely leak: {cause}.")
     return warnings

@@ -23,6 +23,7 @@ class _Scanned(BaseModel):
     """One block's pieces, by file name, with their numbers of rows."""
 
     pieces: dict[str, int]
+    unlabelled: list[str]
     passed: Passed
 
 
@@ -33,6 +34,8 @@ class Pieces:
     paths: list[Path]
     starts: np.ndarray
     passed: Passed
+    unlabelled: list[Path]
+    """The users and items of rows with one of `drop_labels`."""
 
     def __len__(self) -> int:
         return int(self.starts[-1])
@@ -65,23 +68,29 @@ def scan(role: str, inputs: list[Input], parser: RowParser, shop: Workshop) -> P
             yield number, f"{role}-{number}-{counts[number]}", block
 
     def write(name: str, block: Block) -> tuple[_Scanned, list[Path]]:
-        pieces, passed = dict[str, int](), Passed()
+        pieces, unlabelled, passed = dict[str, int](), list[str](), Passed()
         for parsed in parser.parse(block):
             passed = passed.then(parsed.passed, source.label)
             if len(parsed.chunk):
                 path = shop.scratch / f"{name}-{len(pieces)}.safetensors"
                 parsed.keyed.save(path)
                 pieces[path.name] = len(parsed.chunk)
-        return _Scanned(pieces=pieces, passed=passed), [shop.scratch / file for file in pieces]
+            if parsed.unlabelled is not None:
+                unlabelled.append(f"{name}-unlabelled-{len(unlabelled)}.safetensors")
+                Keyed(parsed.unlabelled, {}).save(shop.scratch / unlabelled[-1])
+        files = [shop.scratch / file for file in (*pieces, *unlabelled)]
+        return _Scanned(pieces=pieces, unlabelled=unlabelled, passed=passed), files
 
     def run(entry: tuple[int, str, Block]) -> tuple[int, float, _Scanned]:
         number, name, block = entry
         return number, block.fraction, shop.once(name, _Scanned, lambda: write(name, block))
 
     meter, sizes, passed, current = shop.meter(f"Reading {role}"), dict[str, int](), Passed(), -1
+    unlabelled: list[Path] = []
     for number, fraction, scanned in shop.map(run, named_blocks()):
         passed, current = passed.then(scanned.passed, source.label, same_file=number == current), number
         sizes |= scanned.pieces
+        unlabelled += [shop.scratch / file for file in scanned.unlabelled]
         meter.add(sum(scanned.pieces.values()), fraction)
     meter.finish()
-    return Pieces([shop.scratch / file for file in sizes], np.cumsum([0, *sizes.values()]), passed)
+    return Pieces([shop.scratch / file for file in sizes], np.cumsum([0, *sizes.values()]), passed, unlabelled)

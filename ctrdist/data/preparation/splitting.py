@@ -84,7 +84,7 @@ class _Splitter:
 
         def order(rows: slice, keyed: Keyed) -> tuple[np.ndarray, np.ndarray]:
             values = keyed.rows.array(TIME) if split.time else self._draw("split", rows)
-            return values, keyed.rows.array(LABELS) * split.stratify
+            return values, self._config.is_positive(keyed.rows.array(LABELS)) * split.stratify
 
         cuts = [shares]
         if split.valid_from or split.test_from:

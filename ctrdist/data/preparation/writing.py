@@ -62,11 +62,11 @@ def write_sets(
 
 
 def _summary(rows: Rows, encoder: Encoder) -> SetSummary:
-    labels = rows.array(LABELS)
+    positive = encoder.source.is_positive(rows.array(LABELS))
     weights = rows.array(WEIGHTS).astype(np.float64) if WEIGHTS in rows.columns else np.ones(len(rows))
     return SetSummary(
-        positives=np.count_nonzero(labels),
+        positives=np.count_nonzero(positive),
         weight=weights.sum(),
-        positive_weight=(weights * labels).sum(),
+        positive_weight=(weights * positive).sum(),
         unknown=encoder.unknown(rows),
     )

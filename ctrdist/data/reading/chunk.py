@@ -71,6 +71,9 @@ class Chunk:
         columns = {name: column.filter(keep) for name, column in self.columns.items()}
         return replace(self, columns=columns, positions=self.positions[keep])
 
+    def without_empty_rows(self) -> "Chunk":
+        return self.where(np.any([c.is_valid().to_numpy(zero_copy_only=False) for c in self.columns.values()], 0))
+
     def slices(self, rows: int) -> Iterator["Chunk"]:
         """Even pieces of at most `rows` rows; at least one, which carries the count of skipped rows."""
         count = max(-(-len(self) // rows), 1)

@@ -28,13 +28,18 @@ def _keys(words: pa.Array) -> np.ndarray:
 
 
 def parse_labels(values: pa.Array, meaning: Meaning, spelling: Spelling) -> np.ndarray:
-    """1 for a positive, 0 or -1 for a negative as it was spelt, and NaN for one of `drop_labels`."""
+    """A rating, or 1 for a positive and 0 or -1 for a negative as it was spelt. One of `drop_labels` is NaN."""
     with through_distinct(as_text(values).fill_null("")) as (words, slots):
         dropped = np.isin(_keys(words), _keys(pa.array(meaning.drop_labels))) if meaning.drop_labels else False
-        if meaning.label_threshold is not None:
+        if meaning.label_threshold is not None or meaning.scale:
             kept = pa.array(words.to_pylist(), mask=np.broadcast_to(dropped, len(words)).copy())
             numbers = parse_numbers(kept, spelling if values.type == words.type else Spelling("."))
-            labels, advice = np.where(np.isnan(numbers), np.nan, numbers >= meaning.label_threshold), "a number"
+            if meaning.scale:
+                low, high = meaning.scale
+                labels = np.where((numbers >= low) & (numbers <= high), numbers, np.nan)
+                advice = f"a rating from {low:g} to {high:g}; see data.scale and data.drop_labels"
+            else:
+                labels, advice = np.where(np.isnan(numbers), np.nan, numbers >= meaning.label_threshold), "a number"
         elif meaning.label_values:
             found, (negative, positive) = _keys(words), _keys(pa.array(meaning.label_values))
             labels = np.select([found == negative, found == positive], [0, 1], np.nan)

@@ -24,11 +24,7 @@ class Entries:
     lengths: np.ndarray
 
     def where(self, keep: np.ndarray) -> "Entries":
-        return self if keep.all() else Entries(self.values.filter(keep), _lengths_kept(self.lengths, keep))
-
-
-def _lengths_kept(lengths: np.ndarray, keep: np.ndarray) -> np.ndarray:
-    return np.diff(np.concatenate([[0], np.cumsum(keep)])[np.cumsum(lengths)], prepend=0).astype(np.int32)
+        return self if keep.all() else Entries(self.values.filter(keep), Ragged(keep, self.lengths).sums())
 
 
 def _without_brackets(text: pa.Array, separator: str) -> pa.Array:
@@ -76,16 +72,15 @@ def parse_list(
             ids, written_weights = _ids_and_weights(ids)
         keys = token_keys(ids)
         scales = np.ones(len(keys)) if written_weights is None else parse_numbers(written_weights, spelling)
-    filled = keys != MISSING_KEY
-    places = Ragged(np.flatnonzero(filled), _lengths_kept(lengths, filled))
-    kept = np.minimum(places.lengths, feature.kept_length)
+    places = Ragged(np.arange(len(keys)), lengths).where(keys != MISSING_KEY)
     # A sequence is oldest first, so its end matters most.
-    places = places.pick(places.starts + (places.lengths - kept if feature.type == "sequence" else 0), kept)
+    places = (places.last if feature.type == "sequence" else places.first)(feature.kept_length)
+    kept = places.lengths
     if not is_weighted(feature):
         return Ragged(keys[places.values], kept), None
     scales = np.nan_to_num(scales[places.values], nan=1.0).clip(-_LARGEST, _LARGEST)
     if feature.pooling == "mean":
-        owners = np.repeat(np.arange(len(kept)), kept)
+        owners = places.owners
         totals = np.bincount(owners, np.abs(scales), len(kept))
         scales = scales / np.where(totals > 0, totals, 1)[owners]
     return Ragged(keys[places.values], kept), Ragged(scales.astype(np.float32), kept)

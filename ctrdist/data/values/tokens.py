@@ -5,6 +5,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ctrdist.data.rows import Ragged
 from ctrdist.data.values.base import characters, refuse, wrong_type
 from ctrdist.hashing import mix
 
@@ -92,6 +93,18 @@ def token_keys(values: pa.Array) -> np.ndarray:
     if text.null_count:
         keys[text.is_null().to_numpy(zero_copy_only=False)] = MISSING_KEY
     return keys
+
+
+def text_bytes(values: pa.Array) -> Ragged:
+    """Each value's text, trimmed, in a form that can be stored. A missing one is empty."""
+    text = pc.utf8_trim_whitespace(as_text(values).fill_null(""))
+    return Ragged(characters(text), pc.binary_length(text).to_numpy())
+
+
+def bytes_as_text(stored: Ragged) -> pa.Array:
+    edges = np.append(stored.starts, len(stored.values))
+    buffers = [None, pa.py_buffer(edges), pa.py_buffer(stored.values)]
+    return pa.Array.from_buffers(pa.large_string(), len(stored), buffers).cast(pa.string())
 
 
 def _read_only(buffer: pa.Buffer, dtype: type) -> np.ndarray:

@@ -1,0 +1,1 @@
+"""The log of who acted on what in the training rows, and all that a row takes from it."""
