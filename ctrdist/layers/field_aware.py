@@ -11,14 +11,17 @@ import torch
 from torch import Tensor
 
 from ctrdist.layers.pairs import Pairs
+from ctrdist.layers.threads import in_threads
 
 # Both loops take dim as the length of a tuple. That is part of its type, so the innermost loop has a fixed length.
 
 
 @numba.njit(nogil=True, cache=True, fastmath=True)
-def _multiply(table: np.ndarray, slots: np.ndarray, vector: tuple, own: np.ndarray, products: np.ndarray) -> None:
+def _multiply(
+    part: int, parts: int, table: np.ndarray, slots: np.ndarray, vector: tuple, own: np.ndarray, products: np.ndarray
+) -> None:
     fields, dim = slots.shape[1], len(vector)
-    for row in range(len(slots)):
+    for row in range(len(slots) * part // parts, len(slots) * (part + 1) // parts):
         pair = 0
         for i in range(fields):
             mine = table[slots[row, i]]
@@ -34,12 +37,27 @@ def _multiply(table: np.ndarray, slots: np.ndarray, vector: tuple, own: np.ndarr
 
 @numba.njit(nogil=True, cache=True, fastmath=True)
 def _spread(
-    table: np.ndarray, slots: np.ndarray, vector: tuple, own: np.ndarray, products: np.ndarray, total: np.ndarray
+    part: int,
+    parts: int,
+    table: np.ndarray,
+    slots: np.ndarray,
+    vector: tuple,
+    own: np.ndarray,
+    products: np.ndarray,
+    total: np.ndarray,
 ) -> None:
     fields, dim = slots.shape[1], len(vector)
     terms = np.zeros(table.shape[1], table.dtype)
+    # A table row has one writer, and so one order of summing. Dealt out by field, each reads only its own columns.
+    writers = np.empty(len(table), np.int32)
+    for i in range(fields):
+        writer = i * parts // fields
+        for row in range(len(slots)):
+            writers[slots[row, i]] = writer
     for row in range(len(slots)):
         for i in range(fields):
+            if writers[slots[row, i]] != part:
+                continue
             for k in range(own.shape[2]):
                 terms[i * dim + k if k < dim else (fields - 1) * dim + k] = own[row, i, k]
             for j in range(fields):
@@ -60,15 +78,15 @@ class _ProductsOnCpu(torch.autograd.Function):
         (batch, fields), context.vector = slots.shape, (0,) * dim
         own = table.new_empty(batch, fields, table.shape[1] - (fields - 1) * dim)
         products = table.new_empty(batch, fields * (fields - 1) // 2)
-        _multiply(table.detach().numpy(), slots.numpy(), context.vector, own.numpy(), products.numpy())
+        in_threads(_multiply, table, slots, context.vector, own, products)
         context.save_for_backward(table, slots)
         return own, products
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
         table, slots = context.saved_tensors
-        total, given = torch.zeros_like(table), [gradient.contiguous().numpy() for gradient in gradients]
-        _spread(table.detach().numpy(), slots.numpy(), context.vector, *given, total.numpy())
+        total = table.new_zeros(table.shape)
+        in_threads(_spread, table, slots, context.vector, *gradients, total)
         return total, None, None
 
 
