@@ -7,6 +7,7 @@ from pydantic import PositiveInt, model_validator
 from torch import Tensor, nn
 
 from ctrdist.config import Settings
+from ctrdist.layers.fused_attention import can_fuse, fused_attention
 
 
 class HeadsConfig(Settings):
@@ -37,7 +38,23 @@ class SelfAttention(nn.Module):
         self.query, self.key, self.value = (nn.Linear(inputs, width, bias=False) for _ in range(3))
         self.unary_query = nn.Linear(inputs, width, bias=False) if disentangled else None
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, residual: nn.Module | None = None) -> Tensor:
+        """Adds `residual(x)`, which must be linear in each vector, without a bias."""
+        if not can_fuse(x):
+            return self._plain(x) if residual is None else self._plain(x) + residual(x)
+        with torch.autocast("cpu", enabled=False):
+            matrix = torch.zeros_like(self.value.weight) if residual is None else residual(torch.eye(x.shape[2])).T
+            return self._fused(x, matrix)
+
+    def _fused(self, x: Tensor, residual: Tensor) -> Tensor:
+        query, extra = self.scale * self.query.weight, None
+        if self.unary_query is not None:
+            mean = x.sum(1) / x.shape[1]  # unlike mean's, its gradient is not written out in full
+            extra = torch.stack([-mean @ query.T, self.scale * self.unary_query(mean)], 1)
+        weights = torch.stack([query, self.key.weight, self.value.weight, residual])
+        return fused_attention(x, weights.permute(2, 0, 1), self.heads, extra)
+
+    def _plain(self, x: Tensor) -> Tensor:
         if self.unary_query is None:
             return self._attend(x @ (self.scale * self.query.weight.T), x)
         # Centring the keys too would shift a row's scores all alike, which softmax ignores.
@@ -69,7 +86,7 @@ class InteractingLayers(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         for attention, residual in zip(self.attentions, self.residuals, strict=True):
-            x = (attention(x) + residual(x)).relu_()
+            x = attention(x, residual).relu_()
         return x
 
 

@@ -15,9 +15,10 @@ class _OwnAttention(nn.Module):
     def __init__(self, dim: int) -> None:
         super().__init__()
         self.attention = SelfAttention(dim, dim, scaled=True)
+        self.residual = nn.Identity()
 
     def forward(self, vectors: Tensor) -> Tensor:
-        return vectors + self.attention(vectors.flatten(0, -3)).view_as(vectors)
+        return self.attention(vectors.flatten(0, -3), self.residual).view_as(vectors)
 
 
 class FAEM(Tower):

@@ -1,0 +1,120 @@
+"""The CPU kernels, against plain torch."""
+
+import copy
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
+
+import pytest
+import torch
+from torch import nn
+
+from ctrdist.layers import FieldAwarePairs, SelfAttention
+from ctrdist.layers.fused_attention import can_fuse
+from ctrdist.layers.threads import in_threads
+
+
+@pytest.fixture(autouse=True)
+def _seed_and_restore_threads():
+    torch.manual_seed(0)
+    before = torch.get_num_threads()
+    yield
+    torch.set_num_threads(before)
+
+
+def attended(layer, x, residual, mix):
+    """The value, and every gradient."""
+    out = layer(x, residual)
+    inputs = [x, *layer.parameters()] + ([] if residual is None else [residual.weight])
+    return [out, *torch.autograd.grad(out, inputs, mix)]
+
+
+@pytest.mark.parametrize("disentangled", [False, True])
+@pytest.mark.parametrize(
+    ("batch", "fields", "inputs", "width", "heads", "spread", "adds"),
+    [
+        (131, 39, 10, 10, 1, 1, False),
+        (7, 39, 32, 32, 2, 1, True),
+        (3, 1, 4, 6, 3, 1, True),
+        (1, 16, 1, 1, 1, 1, False),
+        (2, 15, 70, 3, 1, 1, True),
+        (5, 2, 17, 38, 2, 1, True),
+        (0, 3, 4, 4, 2, 1, True),
+        (9, 20, 8, 8, 2, 12, True),  # scores in the hundreds, whose exponentials overflow
+    ],
+)
+def test_fused_attention_matches_plain_torch(batch, fields, inputs, width, heads, spread, adds, disentangled):
+    layer = SelfAttention(inputs, width, heads, scaled=adds, disentangled=disentangled)
+    x = (spread * torch.randn(fields, batch, inputs)).transpose(0, 1).requires_grad_()
+    residual = nn.Linear(inputs, width, bias=False) if adds else None
+    mix = torch.randn(batch, width, fields).mT
+    case = layer, x, residual, mix
+    assert can_fuse(x) and not can_fuse(x.double())
+    exact = attended(*(each if each is None else copy.deepcopy(each).double() for each in case))
+    for found, expected in zip(attended(*case), exact, strict=True):
+        size = max(expected.abs().max().item(), 1) if batch else 1
+        torch.testing.assert_close(found, expected.float(), rtol=0, atol=3e-6 * spread * size)
+
+
+def test_a_nan_spoils_its_own_item_only():
+    x = torch.randn(6, 5, 4)
+    x[1, 2, 3] = torch.nan
+    out = SelfAttention(4, 4, disentangled=True)(x.requires_grad_())
+    for each in (out, *torch.autograd.grad(out.sum(), x)):
+        assert each[1].isnan().all() and each[[0, 2, 3, 4, 5]].isfinite().all()
+
+
+def test_attention_stays_in_float32_under_autocast():
+    layer, x = SelfAttention(4, 4, disentangled=True), torch.randn(3, 5, 4)
+    with torch.autocast("cpu", torch.bfloat16):
+        found = layer(x, nn.Identity())
+    torch.testing.assert_close(found, layer(x) + x)
+
+
+def test_attention_runs_on_the_meta_device():
+    with torch.device("meta"):
+        assert SelfAttention(4, 6, 2)(torch.empty(3, 5, 4)).shape == (3, 5, 6)
+
+
+def multiplied(table, slots, mix):
+    parts = FieldAwarePairs(slots.shape[1]).from_rows(table, slots, 4)
+    return [*parts, *torch.autograd.grad(parts, table, mix)]
+
+
+def field_aware_case(batch, fields):
+    mix = torch.randn(batch, fields, 5), torch.randn(batch, fields * (fields - 1) // 2)
+    return torch.randn(11, fields * 4 + 1, requires_grad=True), torch.randint(11, (batch, fields)), mix
+
+
+@pytest.mark.parametrize(("batch", "fields"), [(1, 2), (3, 1), (37, 7)])
+def test_field_aware_products_match_plain_torch(batch, fields):
+    case = field_aware_case(batch, fields)
+    with mock.patch("ctrdist.layers.field_aware._WIDEST_FOR_KERNEL", 0):
+        expected = multiplied(*case)
+    torch.testing.assert_close(multiplied(*case), expected)
+
+
+def test_results_are_the_same_with_any_threads_and_off_the_main_one():
+    attention = SelfAttention(6, 8, 2), torch.randn(150, 7, 6, requires_grad=True), None, torch.randn(150, 7, 8)
+    products = field_aware_case(37, 7)
+
+    def results(threads):
+        torch.set_num_threads(threads)
+        return attended(*attention) + multiplied(*products)
+
+    with ThreadPoolExecutor(1) as pool:
+        for found in (results(2), results(5), pool.submit(results, 3).result()):
+            torch.testing.assert_close(found, results(1), rtol=0, atol=0)
+
+
+def test_one_thread_means_the_calling_one():
+    torch.set_num_threads(1)
+    calls = []
+    in_threads(lambda *call: calls.append((*call, threading.get_ident())))
+    assert calls == [(0, 1, threading.get_ident())]
+
+
+def test_an_error_in_a_thread_is_raised():
+    torch.set_num_threads(2)
+    with pytest.raises(ZeroDivisionError):
+        in_threads(lambda part, parts: 1 / (parts - 1 - part))
