@@ -9,8 +9,9 @@ import pytest
 import torch
 from torch import nn
 
-from ctrdist.layers import FieldAwarePairs, SelfAttention
-from ctrdist.layers.fused_attention import can_fuse
+from ctrdist.layers import FieldAwarePairs, FieldMatrices, SelfAttention
+from ctrdist.layers.bilinear import joined_pairs
+from ctrdist.layers.matrices import can_fuse
 from ctrdist.layers.threads import in_threads
 
 
@@ -49,7 +50,7 @@ def test_fused_attention_matches_plain_torch(batch, fields, inputs, width, heads
     residual = nn.Linear(inputs, width, bias=False) if adds else None
     mix = torch.randn(batch, width, fields).mT
     case = layer, x, residual, mix
-    assert can_fuse(x) and not can_fuse(x.double())
+    assert can_fuse(x) == (batch > 0) and not can_fuse(x.double())
     exact = attended(*(each if each is None else copy.deepcopy(each).double() for each in case))
     for found, expected in zip(attended(*case), exact, strict=True):
         size = max(expected.abs().max().item(), 1) if batch else 1
@@ -94,13 +95,55 @@ def test_field_aware_products_match_plain_torch(batch, fields):
     torch.testing.assert_close(multiplied(*case), expected)
 
 
+def bilinear_case(batch, fields, dim):
+    layers = [FieldMatrices(fields, dim) for _ in range(2)]
+    for layer in layers:
+        nn.init.normal_(layer.matrices)
+    vectors = [torch.randn(batch, fields, dim, requires_grad=True) for _ in layers]
+    return layers, vectors, torch.randn(batch, fields * (fields - 1) * dim)
+
+
+def joined(layers, vectors, mix):
+    out = joined_pairs(layers, vectors)
+    return [out, *torch.autograd.grad(out, [*vectors, *(layer.matrices for layer in layers)], mix)]
+
+
+@pytest.mark.parametrize("shape", [(1, 2, 1), (37, 7, 10), (16, 3, 19), (3, 1, 4)])
+def test_bilinear_pairs_match_plain_torch(shape):
+    case = bilinear_case(*shape)
+    with mock.patch("ctrdist.layers.bilinear.can_fuse", return_value=False):
+        expected = joined(*case)
+    torch.testing.assert_close(joined(*case), expected, rtol=1e-5, atol=1e-4)
+
+
+def test_inputs_that_do_not_fit_are_refused():
+    with pytest.raises(ValueError, match=r"needs \(batch, n, 4\)"):
+        SelfAttention(4, 4)(torch.ones(2, 3, 5))
+    with pytest.raises(ValueError, match="do not fit"):
+        joined_pairs([FieldMatrices(3, 4)], [torch.ones(2, 4, 4)])
+
+
+def test_compiled_models_use_the_kernels():
+    (layers, vectors, mix), attention = bilinear_case(5, 3, 4), SelfAttention(4, 4, 2, disentangled=True)
+
+    def model(*given):
+        return joined_pairs(layers, [attention(each) for each in given])
+
+    expected = model(*vectors)
+    with torch.profiler.profile() as profile:
+        found = torch.compile(model, backend="aot_eager", fullgraph=True)(*vectors)
+    assert {"ctrdist::attention", "ctrdist::bilinear"} <= {event.name for event in profile.events()}
+    inputs = [*vectors, *attention.parameters()]
+    torch.testing.assert_close(*([out, *torch.autograd.grad(out, inputs, mix)] for out in (found, expected)))
+
+
 def test_results_are_the_same_with_any_threads_and_off_the_main_one():
     attention = SelfAttention(6, 8, 2), torch.randn(150, 7, 6, requires_grad=True), None, torch.randn(150, 7, 8)
-    products = field_aware_case(37, 7)
+    products, bilinear = field_aware_case(37, 7), bilinear_case(37, 7, 3)
 
     def results(threads):
         torch.set_num_threads(threads)
-        return attended(*attention) + multiplied(*products)
+        return attended(*attention) + multiplied(*products) + joined(*bilinear)
 
     with ThreadPoolExecutor(1) as pool:
         for found in (results(2), results(5), pool.submit(results, 3).result()):

@@ -7,7 +7,8 @@ from pydantic import PositiveInt, model_validator
 from torch import Tensor, nn
 
 from ctrdist.config import Settings
-from ctrdist.layers.fused_attention import can_fuse, fused_attention
+from ctrdist.layers.fused_attention import fused_attention
+from ctrdist.layers.matrices import can_fuse
 
 
 class HeadsConfig(Settings):
@@ -43,8 +44,8 @@ class SelfAttention(nn.Module):
         if not can_fuse(x):
             return self._plain(x) if residual is None else self._plain(x) + residual(x)
         with torch.autocast("cpu", enabled=False):
-            matrix = torch.zeros_like(self.value.weight) if residual is None else residual(torch.eye(x.shape[2])).T
-            return self._fused(x, matrix)
+            identity = torch.eye(self.value.in_features, dtype=x.dtype, device=x.device)
+            return self._fused(x, torch.zeros_like(self.value.weight) if residual is None else residual(identity).T)
 
     def _fused(self, x: Tensor, residual: Tensor) -> Tensor:
         query, extra = self.scale * self.query.weight, None

@@ -27,6 +27,8 @@ register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     kind = signature.args[0]
+    if kind.dtype != types.float32:
+        raise TypeError(f"lanes hold float32, not {kind.dtype}")
     matrix = context.make_array(kind)(context, builder, arguments[0])
     stride = builder.extract_value(matrix.strides, 0)
     row = cgutils.pointer_add(builder, matrix.data, builder.mul(arguments[1], stride))

@@ -1,8 +1,8 @@
-import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
 from ctrdist.layers import Embedded, FieldMatrices, Logits, SqueezeExcitation
+from ctrdist.layers.bilinear import joined_pairs
 from ctrdist.models.tower import DeepConfig, Tower
 from ctrdist.schema import Fields
 
@@ -25,6 +25,5 @@ class FiBiNET(Tower):
 
     def forward(self, x: Embedded) -> Tensor:
         """Maps vectors (batch, fields, dim) to logits (batch, outputs)."""
-        halves = self.plain.per_pair(x.vectors), self.excited.per_pair(self.senet(x.vectors))
-        # Joined with the batch last, as they are stored.
-        return x.first_order + self.logits(self.mlp(torch.cat([half.flatten(1).T for half in halves]).T))
+        pairs = joined_pairs([self.plain, self.excited], [x.vectors, self.senet(x.vectors)])
+        return x.first_order + self.logits(self.mlp(pairs))
