@@ -238,3 +238,17 @@ def test_a_click_model_recommends_if_its_data_names_users_and_items(trained, tmp
     found = run.recommend("u1", 4)
     latest = [{"user": "u1", "item": row["item"], "price": prices[row["item"]], "tags": tags["u1"]} for row in found]
     assert [row["score"] for row in found] == pytest.approx(run.predict(latest), abs=1e-6)
+
+
+def test_a_drafted_config_for_ratings_trains_and_recommends(tmp_path):
+    rows = [
+        {"User": row["user"], "item": row["item"], "stars": row["rating"], "name": f"The {row['item']}"}
+        | {"colour": f"c{int(row['item'][1:]) % 3}", "country": f"k{int(row['user'][1:]) % 4}"}
+        for row in ROWS
+    ]
+    given = {"data.scale": [1, 5], "data.user": "user", "data.item": "item", "data.title": "name"}
+    config = ctrdist.init(write_csv(tmp_path / "flat.csv", rows), "stars", overrides=given)["config"]
+    assert [config["data"]["features"][name]["group"] for name in ("colour", "country")] == ["item", "user"]
+    run = ctrdist.train(config, {"data.cache": tmp_path / "cache", "output": tmp_path / "run", "train.epochs": 1})
+    assert [row["title"] == f"The {row['item']}" for row in run.recommend("u1", 3)] == [True] * 3
+    assert run.config.task == "grades"

@@ -7,6 +7,7 @@ import pytest
 import rating_equations
 import torch
 from ratings_support import REVIEWS, rating_rows, ratings_job
+from safetensors.torch import load_file
 from small_models import RECOMMENDERS, small
 
 import ctrdist
@@ -21,9 +22,9 @@ VARIANTS = [
     ("accdn", {"products": True, "blocks": 1}),
     ("cfm", {"embedding_dim": 5}),
     ("bias", {"item_shrinkage": 4}),
-    ("convmf", {"biases": False, "window": 2}),
+    ("convmf", {"biases": None, "window": 2}),
     *(("rpdfm", {"branches": [branch]}) for branch in ("explicit", "implicit", "fm")),
-    ("rpdfm", {"attention": False, "biases": False, "maps": (3, 2, 2)}),
+    ("rpdfm", {"attention": False, "biases": None, "maps": (3, 2, 2)}),
 ]
 FIELDS = {
     "user": ("id", "user", "key"),
@@ -42,7 +43,9 @@ def test_value_and_gradient_match_the_equation(name, options):
     torch.manual_seed(0)
     fields = [Field(name=n, table=n, kind=kind, side=side, role=role) for n, (kind, side, role) in FIELDS.items()]
     schema = Schema(fields=fields, tables=dict.fromkeys(FIELDS, 1), text=Text(max_length=4, word_size=3))
-    tower, config = choose_tower(ModelChoice(**small(name, **options)))
+    tower, config = choose_tower(
+        ModelChoice(**small(name, **({"biases": "joint"} if TOWERS[name].documents else {}) | options))
+    )
     network = Network(tower, config, schema, 2).double().eval()
     for key, weight in network.state_dict().items():
         weight.uniform_(0.3, 0.6) if key.endswith("bias") else weight.normal_(std=0.3)
@@ -131,8 +134,19 @@ def test_text_models_rank_as_they_predict_and_train_in_bfloat16(name, job, tmp_p
     assert run.metrics["valid"]["ranked_users"] == 3
 
 
+def test_residual_biases_leave_the_text_to_learn_as_it_would_without_them(job, tmp_path):
+    weights = {}
+    for biases in ("residual", "joint", None):
+        settings = settings_for("rpdfm", tmp_path / str(biases), biases=biases) | {"train.epochs": 1}
+        # One step, as the output's shared bias then moves differently.
+        run = ctrdist.train(job, settings | {"train.batch_size": 320, "train.optimizer": "sgd", "tables.init_std": 0.5})
+        weights[biases] = load_file(run.path / "model" / "network.safetensors")["tower.logits.weight"]
+    torch.testing.assert_close(weights["residual"], weights[None], atol=0, rtol=0.02)
+    assert not torch.allclose(weights["joint"], weights[None], atol=0, rtol=0.02)
+
+
 def test_rpdfm_learns_from_the_text_alone(job, tmp_path):
-    run = ctrdist.train(job, settings_for("rpdfm", tmp_path, biases=False, dropout=0, filters=8, embedding_dim=8))
+    run = ctrdist.train(job, settings_for("rpdfm", tmp_path, biases=None, dropout=0, filters=8, embedding_dim=8))
     assert run.metrics["valid"]["mse"] < 0.5
 
 

@@ -54,7 +54,7 @@ def validate(kind: type[S], values: Any, section: str = "", whole: type[BaseMode
     prefix = f"{section}." if section else ""
     key = (prefix + ".".join(path)).rstrip(".")
     if first["type"] == "extra_forbidden":
-        misplaced = [other for other in _all_keys(whole or kind, "") if other.endswith(f".{path[-1]}")]
+        misplaced = [other for other in _all_keys(whole or kind, "") if f".{other}".endswith(f".{path[-1]}")]
         hint = f"did you mean {' or '.join(misplaced)}?" if misplaced else _nearest_key(kind, path, prefix)
         raise ConfigError(f"unknown key {key}; {hint}")
     if first["type"] == "missing":

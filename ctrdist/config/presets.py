@@ -1,5 +1,6 @@
 """The files, layouts and features of known data sets."""
 
+from pathlib import Path
 from typing import Any
 
 from ctrdist.errors import suggestion
@@ -140,6 +141,8 @@ def with_preset(given: dict[str, Any]) -> dict[str, Any]:
     if not isinstance(name, str) or name not in PRESETS:
         raise ValueError(f"there is no preset {name}; {suggestion(str(name), PRESETS)}")
     preset = dict(PRESETS[name])
+    if name == "amazon" and "train" not in given:
+        preset |= _amazon_files(str(given.get("root", ".")))
     if "train" in given:
         preset = {key: value for key, value in preset.items() if key not in ("valid", "test")}
     if given.get("scale"):
@@ -156,6 +159,17 @@ def with_preset(given: dict[str, Any]) -> dict[str, Any]:
                 key: _overlaid(preset[section].get(key), value) for key, value in given[section].items()
             }
     return merged
+
+
+def _amazon_files(root: str) -> dict[str, str]:
+    """Files named for their splits, if there are any, or else the 5-core file to split."""
+
+    def present(pattern: str) -> bool:
+        return any(Path(root).expanduser().glob(pattern))
+
+    if present("train*.json*"):
+        return {split: f"{split}*.json*" for split in ("train", "valid", "test") if present(f"{split}*.json*")}
+    return {"train": "*_5.json*" if present("*_5.json*") else "*.json*"}
 
 
 def _keeps_method(split: dict[str, Any]) -> bool:

@@ -75,4 +75,5 @@ class Network(nn.Module):
         return outputs.reshape(-1, *expected).to(self.bias.dtype) + self.bias
 
     def forward(self, x: Embedded) -> Tensor:
-        return self.members(x).mean(0)
+        members = self.members(x)
+        return members[-1] if self.tower.staged else members.mean(0)

@@ -1,7 +1,8 @@
 """What the towers over a user and an item share."""
 
-from typing import ClassVar, Self
+from typing import ClassVar, Literal, Self
 
+import torch
 from pydantic import PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 
@@ -45,8 +46,8 @@ class TextConfig(BiasConfig):
     embedding_dim: PositiveInt = 16
     filters: PositiveInt = 50
     window: PositiveInt = 3
-    dropout: Probability = 0.5
-    biases: bool = True
+    dropout: Probability = 0.2
+    biases: Literal["residual", "joint"] | None = "residual"
 
     @model_validator(mode="after")
     def _options_apply(self) -> Self:
@@ -67,10 +68,17 @@ class TextTower(Tower):
             raise ConfigError(f"{type(self).__name__} needs a feature of type reviews in data.features")
         self.word_size, self.keys = fields.text.word_size, key_positions(fields, self)
         self.biases = Biases(config, self.keys) if config.biases else None
+        self.staged = config.biases == "residual"
 
     @classmethod
     def vectors_per_id(cls, config: TextConfig, fields: Fields) -> int:
         return 1
 
     def with_biases(self, logits: Tensor, x: Embedded) -> Tensor:
-        return logits.expand(-1, x.weights.shape[2]) if self.biases is None else logits + self.biases(x)
+        """Taking a row's own review out makes its documents a little less like its rating. Trained jointly with
+        biases, which explain the rest, the text would learn just that, backwards. Residual biases leave it alone.
+        """
+        logits = logits.expand(-1, x.weights.shape[2])
+        if self.biases is None:
+            return logits
+        return torch.stack([logits, logits.detach() + self.biases(x)]) if self.staged else logits + self.biases(x)

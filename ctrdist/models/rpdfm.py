@@ -5,7 +5,7 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 from ctrdist.config import SIDES
-from ctrdist.layers import MLP, Activation, BatchNorm, Dropout, Embedded, Logits, pairwise_vector
+from ctrdist.layers import MLP, Activation, Dropout, Embedded, Logits, pairwise_vector
 from ctrdist.layers.refinement import Sizes
 from ctrdist.layers.text import Abstraction
 from ctrdist.models.rating_tower import TextConfig, TextTower
@@ -51,14 +51,12 @@ class RPDFM(TextTower):
         attention: bool = True
         hidden: Sizes = (100, 100)
         activation: Activation = "none"
-        batch_norm: bool = False
 
     def __init__(self, config: Config, fields: Fields, outputs: int) -> None:
         super().__init__(config, fields, outputs)
         dim, self.fm = config.embedding_dim, "fm" in config.branches
         self.readers = nn.ModuleList(Abstraction(self.word_size, config.filters, config.window, dim) for _ in SIDES)
         self.dropout, width = Dropout(config.dropout, 2 * dim), 4 * dim * self.fm
-        self.norm = BatchNorm(2 * dim) if config.batch_norm else nn.Identity()
         self.explicit = self.implicit = None
         if "explicit" in config.branches:
             self.explicit = _Explicit(dim, config.slices, config.maps, attention=config.attention)
@@ -79,7 +77,7 @@ class RPDFM(TextTower):
         read = [
             each.for_rows(reader(each.words, each.mask)) for each, reader in zip(documents, self.readers, strict=True)
         ]
-        user, item = self.dropout(self.norm(torch.cat(read, 1))).chunk(2, 1)
+        user, item = self.dropout(torch.cat(read, 1)).chunk(2, 1)
         m = torch.stack([user * item, user, item], 1)
         parts = [] if self.explicit is None else [self.explicit(m)]
         parts += [] if self.implicit is None else [self.implicit(m.flatten(1))]

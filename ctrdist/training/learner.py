@@ -153,6 +153,9 @@ class Learner:
     def _loss_sum(self, embedded: Embedded, labels: Tensor, weights: Tensor | None) -> Tensor:
         with torch.autocast(self._workers.device.type, torch.bfloat16, enabled=self._config.precision == "bfloat16"):
             members = self.network.members(embedded) + self._sampling_shift
+        if self.network.tower.staged:
+            *earlier, last = (self.task.loss_sum(member, labels, weights) for member in members)
+            return last + sum(loss - loss.detach() for loss in earlier)  # they train, but only the output's is reported
         outputs = members.mean(0)
         loss = self.task.loss_sum(outputs, labels, weights)
         if len(members) > 1:

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ctrdist.config import Meaning, Source, validate
+from ctrdist.config import SIDES, Meaning, Source, validate
 from ctrdist.data.drafting.columns import Column, Guess, Spec
 from ctrdist.data.drafting.label import guess_label_rule
 from ctrdist.data.drafting.sample import Sample, read_sample
 from ctrdist.data.encoding.parser import Passed, RowParser
 from ctrdist.data.leaks import find_leak
+from ctrdist.data.reading.chunk import Wanted, locate_columns
 from ctrdist.data.reading.files import Input
 from ctrdist.data.reading.inputs import read_inputs
 from ctrdist.data.reading.sparse_text import SparseEntries
@@ -21,6 +22,7 @@ from ctrdist.data.values.numbers import find_decimal_mark
 from ctrdist.data.values.times import find_day_order
 from ctrdist.errors import DataError
 from ctrdist.progress import Meter, Progress
+from ctrdist.schema import MAX_GRADES
 
 _FEW_OF_A_CLASS = 1000
 _LARGEST_SUMMED = 10
@@ -38,6 +40,7 @@ class Draft:
     columns: list[dict[str, Any]] = field(default_factory=list)
     left_out: dict[str, str] = field(default_factory=dict)
     time_column: str | None = None
+    few_ratings: bool = False
 
 
 def draft_config(inputs: Sequence[Input], given: Meaning, most_rows: int, progress: Progress) -> Draft:
@@ -48,19 +51,28 @@ def draft_config(inputs: Sequence[Input], given: Meaning, most_rows: int, progre
     rule, reason = _label_rule(label, given, spelling, inputs[0])
     settings = {"label": sample.label, **rule, **given.model_dump(exclude={"label"}, exclude_defaults=True)}
     draft = Draft(rows, sample.complete, settings | sample.settings, dict.fromkeys(rule, reason))
-    labels = _labels(label, validate(Meaning, draft.settings, "data"), spelling)
-    known, positive = ~np.isnan(labels), labels == 1
+    meaning = validate(Meaning, draft.settings, "data")
+    labels = _labels(label, meaning, spelling)
+    known, positive = ~np.isnan(labels), meaning.is_positive(labels)
+    pair = _find_pair(given, columns, inputs[0])
+    draft.settings |= pair
 
     guesses = {}
     for name, column in columns.items():
         if column is label or name == given.weight:
             note = f"{positive.sum() / max(known.sum(), 1):.1%} positive" if column is label else ""
-            guesses[name] = Guess("label" if column is label else "weight", note=note)
+            guesses[name] = Guess("label" if column is label else "weight", note="" if given.scale else note)
+            continue
+        if roles := [role for role, each in pair.items() if each == name]:
+            guesses[name] = Guess(roles[0], {"": {"type": "categorical"}} if roles[0] in SIDES else {})
             continue
         guess = guesses[name] = _guess(column, sample, spelling, inputs[0])
         numbers = None if guess.numbers is None else guess.numbers[known]
         if guess.features and (cause := find_leak(name, column.codes[known], positive[known], numbers)):
             guess.features, guess.note = {}, f"likely leak: {cause}"
+        if pair and guess.features:
+            side = _side_of(column, columns[pair["user"]], columns[pair["item"]])
+            guess.features = {suffix: spec | {"group": side} for suffix, spec in guess.features.items()}
         if not guess.features:
             draft.left_out[name] = guess.note = f"{'row id: ' * (guess.type == 'row id')}{guess.note}"
             guess.note = f"left out; {guess.note}"
@@ -77,6 +89,9 @@ def draft_config(inputs: Sequence[Input], given: Meaning, most_rows: int, progre
     if spelling.day_first is not None and draft.time_column:
         draft.settings["day_first"] = spelling.day_first
     _try_reading(inputs, draft)
+    if given.scale:
+        draft.few_ratings = len(np.unique(labels[known])) <= MAX_GRADES
+        return draft
     if sample.complete and positive.sum() in (0, known.sum()):
         raise DataError(
             f"{inputs[0]}, column {sample.label}: every row is {'positive' if positive.any() else 'negative'}"
@@ -85,6 +100,24 @@ def draft_config(inputs: Sequence[Input], given: Meaning, most_rows: int, progre
         draft.settings["split"] = {"stratify": True}
         draft.reasons["split"] = "one class has few rows, so each split gets its share of them"
     return draft
+
+
+def _find_pair(given: Meaning, columns: dict[str, Column], origin: Input) -> dict[str, str]:
+    """The columns that were named as the user, the item, the time and the title, as the file spells them."""
+    named = {role: name for role in (*SIDES, "time", "title") if (name := getattr(given, role))}
+    positions = locate_columns(Wanted(None, list(named.values())), list(columns), str(origin))
+    return {role: list(columns)[positions[name]] for role, name in named.items()}
+
+
+def _side_of(column: Column, user: Column, item: Column) -> str:
+    """Whether the user or the item more nearly settles the column's value."""
+
+    def changes(owner: Column) -> float:
+        order = np.argsort(owner.codes, kind="stable")
+        same_owner = np.diff(owner.codes[order]) == 0
+        return float((np.diff(column.codes[order]) != 0)[same_owner].mean()) if same_owner.any() else 1.0
+
+    return "item" if changes(item) < changes(user) else "user"
 
 
 def _find_spelling(sample: Sample, columns: list[Column], given: Meaning) -> Spelling:

@@ -20,7 +20,7 @@ def guess_label_rule(column: Column, given: Meaning, spelling: Spelling) -> tupl
 
     A few stray values among binary ones get none: they are bad rows, for reading to name.
     """
-    if given.label_threshold is not None or given.label_values:
+    if given.label_threshold is not None or given.label_values or given.scale:
         return {}, ""
     words, counts = column.value_counts()
     kept = ~np.isin(words, given.drop_labels)

@@ -35,4 +35,6 @@ def draft_as_yaml(draft: Draft, train: str | list[str], output: str) -> str:
         f"    {_flow(name)}: {_flow(spec if len(spec) > 1 else spec['type'])}" for name, spec in draft.features.items()
     ]
     lines += [f"    # {_flow(name)} is left out; {cause}" for name, cause in draft.left_out.items()]
+    if "scale" in draft.settings:
+        lines.append("task: grades" if "user" in draft.settings and draft.few_ratings else "task: rating")
     return "\n".join([*lines, "model: {name: deepfm}", f"output: {_flow(output)}", ""])

@@ -1,0 +1,18 @@
+# An Amazon 5-core file, or train, valid and test files. Set data.root to the folder.
+# With the settings of rpdfm's recipe, and not tuned further.
+data:
+  preset: amazon
+  min_count: 1
+  features:
+    reviews: {type: reviews, column: reviewText, min_count: 3}
+model: {name: daml, item_shrinkage: 4}
+train:
+  epochs: 8
+  batch_size: 64
+  learning_rate: 0.001
+  anneal: cosine
+  validations_per_epoch: 4
+  plateau_patience: null
+  patience: null
+tables: {l2: 0.001, dense_boost: 20}
+output: runs/amazon-daml

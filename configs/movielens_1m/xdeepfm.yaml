@@ -1,0 +1,15 @@
+# MovieLens-1M. Set data.root to the folder of ratings.dat, users.dat and movies.dat.
+# With the settings of accdn's recipe for MovieLens-1M, and not tuned further.
+data: {preset: movielens_1m}
+task: grades
+model: {name: xdeepfm, embedding_dim: 32, hidden: [64, 32], maps: [8, 8]}
+train:
+  epochs: 5
+  batch_size: 1024
+  learning_rate: 0.005
+  anneal: cosine
+  validations_per_epoch: 1
+  plateau_patience: null
+  patience: null
+tables: {init_std: 0.03, l2: 0.00002}
+output: runs/movielens_1m-xdeepfm
