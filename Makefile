@@ -24,7 +24,7 @@ demo: install
 	$(BIN)/ctrdist demo
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

@@ -6,16 +6,32 @@ from typing import TYPE_CHECKING, Any
 from ctrdist.errors import CtrdistError
 
 if TYPE_CHECKING:
+    from ctrdist.api.checks import check_cluster
     from ctrdist.api.data import init, prepare
     from ctrdist.api.demonstration import demo
+    from ctrdist.api.planning import plan
     from ctrdist.api.runs import Run, load
     from ctrdist.api.system import doctor, list_models
     from ctrdist.api.training import train
 
-__all__ = ["CtrdistError", "Run", "demo", "doctor", "init", "list_models", "load", "prepare", "train"]
+__all__ = [
+    "CtrdistError",
+    "Run",
+    "check_cluster",
+    "demo",
+    "doctor",
+    "init",
+    "list_models",
+    "load",
+    "plan",
+    "prepare",
+    "train",
+]
 
 # Imported on first use, because torch takes seconds to load and `ctrdist --help` should not.
 _MODULES = {
+    "check_cluster": "checks",
+    "plan": "planning",
     "init": "data",
     "prepare": "data",
     "demo": "demonstration",

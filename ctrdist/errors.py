@@ -24,6 +24,18 @@ class RunError(CtrdistError):
     """A run's folder is missing, damaged or taken, or training could not finish."""
 
 
+class DamageError(RunError):
+    """A saved file is missing, or is not as it was written."""
+
+
+class StoppedError(RunError):
+    """Training saved a checkpoint and left, as it was asked to."""
+
+
+class ClusterError(CtrdistError):
+    """A cluster cannot be reached, or cannot run the job."""
+
+
 class InstallError(CtrdistError):
     """The installed packages or the hardware cannot do what was asked."""
 

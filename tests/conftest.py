@@ -1,8 +1,13 @@
+import os
+
 import hypothesis
 import pytest
 from support import FEATURES, click_rows, job_for, write_csv
 
 import ctrdist
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # torch's idle threads spin, and would starve the other test process
+    os.environ["OMP_NUM_THREADS"] = "1"
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 hypothesis.settings.load_profile("seeded")

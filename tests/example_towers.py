@@ -1,8 +1,10 @@
 """A user's own towers, which tests name by import path."""
 
+import time
+
 import torch
 
-from ctrdist.layers import Logits
+from ctrdist.layers import Logits, pairwise_sum
 from ctrdist.models import EmbeddingConfig, Tower
 
 
@@ -38,3 +40,23 @@ class Peeking(Tower):
 
     def forward(self, x):
         return x.vectors.sum((1, 2)).unsqueeze(1) / (1 + x.vectors.abs().max().item())
+
+
+class Noisy(Tower):
+    """Draws from torch's own generator."""
+
+    Config = EmbeddingConfig
+
+    def forward(self, x):
+        return pairwise_sum(torch.nn.functional.dropout(x.vectors + 0.1, 0.5, self.training))
+
+
+class Hangs(Tower):
+    """The second worker never finishes its first step."""
+
+    Config = EmbeddingConfig
+
+    def forward(self, x):
+        if not x.vectors.is_meta and torch.distributed.get_rank() == 1:
+            time.sleep(3600)
+        return pairwise_sum(x.vectors)

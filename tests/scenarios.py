@@ -1,6 +1,8 @@
 """Work that `test_workers` has done by 1, 2 and 3 real processes, over gloo and TorchRec."""
 
 import os
+import shutil
+from contextlib import suppress
 from itertools import chain, count, islice
 from unittest import mock
 
@@ -10,18 +12,23 @@ from ratings_support import REVIEWS
 from small_models import CLICK_TOWERS, RECOMMENDERS, small
 from support import store_for
 
+from ctrdist.artifacts.checkpoints import Checkpoints
 from ctrdist.artifacts.run import RunFolder
+from ctrdist.artifacts.storage import Disk
 from ctrdist.config import load_config
 from ctrdist.data.batches import Shuffler
 from ctrdist.data.rows import Rows
+from ctrdist.errors import StoppedError
 from ctrdist.progress import silent
 from ctrdist.scoring.scorer import global_metrics
 from ctrdist.tasks import Click
 from ctrdist.training.defaults import resolve_for_data, resolve_hardware
 from ctrdist.training.learner import Learner
 from ctrdist.training.loop import run_training
+from ctrdist.training.machines import this_machine
 from ctrdist.workers import Workers
 
+HERE = [this_machine(look_for_gpus=False)]
 _SGD = {"train.optimizer": "sgd", "tables.optimizer": "sgd", "train.learning_rate": 0.05, "tables.learning_rate": 0.1}
 _NORMED = {"model.batch_norm": True, "tables.init_std": 0.1, "train.batch_size": 16}
 _SPARSE, _MIXED = {"tables.dense_below": 0}, {"tables.dense_below": 250}
@@ -64,9 +71,8 @@ TINY = {"2 rows": "two.csv", "12 rows": "twelve.csv", "13 rows": "thirteen.csv",
 
 def resolved(job, overrides):
     store = store_for(job, overrides)
-    return resolve_for_data(
-        resolve_hardware(load_config(job, overrides)), store.schema, len(store.rows("train"))
-    ), store
+    config = resolve_hardware(load_config(job, overrides), HERE)
+    return resolve_for_data(config, store.schema, len(store.rows("train")), HERE), store
 
 
 def endless(shuffler, rank=0, workers=1):
@@ -74,7 +80,7 @@ def endless(shuffler, rank=0, workers=1):
 
 
 def weights(learner, workers):
-    shards = dict(chain.from_iterable(workers.from_leader(workers.gather(list(learner.tables.shards(7))))))
+    shards = dict(chain.from_iterable(workers.everyones(list(learner.tables.shards(7)))))
     rows = torch.cat([shards[number] for number in range(len(shards))])
     tables = {f"table.{name}": rows[span.start : span.stop] for name, span in learner.tables.layout.tables.items()}
     return tables | {name: weight.clone() for name, weight in learner.network.state_dict().items()}
@@ -103,19 +109,50 @@ def whole_run(job, overrides, workers):
             folder.begin(config, {})
     original = Learner.step
 
-    def watched(self, given, rate_factor):
+    def watched(self, given, *others):
         stepped.extend(given.batch.rows.array("ids")[: len(given.batch.span), 0].tolist())
-        return original(self, given, rate_factor)
+        return original(self, given, *others)
 
-    with mock.patch.object(Learner, "step", watched):
+    workers.from_leader(None)
+    with mock.patch.object(Learner, "step", watched), suppress(StoppedError):
         run_training(config, store.folder, workers, silent)
-    return {"stepped": stepped, "metrics": folder.metrics() if workers.leads else None}
+    return {"stepped": stepped, "metrics": folder.metrics() if workers.leads and folder.finished else None}
+
+
+RESUMED = _NORMED | _MIXED | {"model.dropout": 0.2, "train.epochs": 3, "checkpoint.keep": 9}
+SERIAL = {"data.train": "part-*.csv", "data.valid": "valid-serial.csv", "data.features": {"serial": {}, "item": {}}}
+
+
+def stop_and_resume(job, folder, workers):
+    """Two workers stop a run at step 9. They and then each other count finish a copy of it."""
+    overrides, output = RESUMED | SERIAL, folder / f"resumed-{workers.size}"
+    results = {"whole": whole_run(job, overrides | {"output": str(folder / f"unbroken-{workers.size}")}, workers)}
+    if workers.size == 2:
+        stopped = {"output": str(folder / "stopped"), "checkpoint.stop_at_step": 9}
+        results["before"] = whole_run(job, overrides | stopped, workers)
+    if (folder / "stopped").exists():
+        workers.on_leader(lambda: shutil.copytree(folder / "stopped", output))
+        config, store = resolved(job, overrides)
+        learner = Learner(config, store, 1, workers)
+        Checkpoints(Disk(output / "checkpoints"), 9, workers, silent).load_latest(
+            learner.load_dense_state, learner.tables
+        )
+        parts = dict(chain.from_iterable(workers.everyones(list(learner.tables.sparse_state(5)))))
+        sparse = {
+            name: torch.cat([parts[n][name] for n in sorted(parts)]) * scale
+            for name, scale in learner.tables.scales.items()
+        }
+        results["loaded"] = sparse | {name: tensor.clone() for name, tensor in learner.dense_state().items()}
+        results["after"] = whole_run(job, overrides | {"output": str(output)}, workers)
+    return results
 
 
 def run_worker(rank, size, job, rated, folder, compile_too):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
-    with Workers.join(folder / f"meet-{size}", rank, size, torch.device("cpu")) as workers:
+    with Workers.join(
+        torch.distributed.FileStore(str(folder / f"meet-{size}"), size), rank, size, torch.device("cpu")
+    ) as workers:
         run_all(workers, job, rated, folder, compile_too)
 
 
@@ -136,6 +173,8 @@ def run_all(workers, job, rated, folder, compile_too):
     with mock.patch("ctrdist.artifacts.model.SHARD_BYTES", 200):
         overrides = {"data.test": "test.csv", "output": str(folder / f"saved-{size}")}
         results["saved"] = whole_run(job, PLAIN_CASES["sgd, some tables dense"] | overrides, workers)
+    with mock.patch("ctrdist.artifacts.checkpoints.SHARD_BYTES", 200):
+        results["resumed"] = stop_and_resume(job, folder, workers)
     mine = np.array_split(np.array([[0.1, 0], [0.2, 1], [0.8, 0], [0.9, 1]]), size)[rank]
     logits, truth = np.log(mine[:, :1] / (1 - mine[:, :1])), Rows({"labels": mine[:, 1]})
     results["auc"] = global_metrics(Click(), logits, truth, workers)["auc"]

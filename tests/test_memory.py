@@ -27,7 +27,7 @@ def wide(tmp_path):
         tmp_path, pa.table(rows | {"click": [row % 2 for row in range(64)]}), dict.fromkeys(rows, "categorical")
     )
     (tmp_path / "memory.max").write_text(f"{8 * 10**9}\n")
-    with mock.patch("ctrdist.training.memory._CONTAINER_LIMITS", [tmp_path / "memory.max"]):
+    with mock.patch("ctrdist.training.machines._CONTAINER_LIMITS", [tmp_path / "memory.max"]):
         yield job
 
 

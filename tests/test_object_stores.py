@@ -9,7 +9,7 @@ from pyarrow import fs
 from support import contents, store_for
 
 import ctrdist
-from ctrdist.errors import ConfigError, DataError
+from ctrdist.errors import ConfigError, DataError, StoppedError
 
 
 @pytest.fixture(scope="module")
@@ -59,6 +59,27 @@ def test_a_replaced_object_is_not_served_from_the_cache(put, job, tmp_path):
         put("replaced.csv", content)
         stored.append(contents(store_for(job, {"data.train": "s3://logs/replaced.csv"}))["labels"])
     assert sum(stored[0]) == sum(stored[1]) + 1
+
+
+def test_checkpoints_in_an_object_store(put, job, tmp_path):
+    settings = {"checkpoint.path": "s3://logs/saved", "checkpoint.every_steps": 2, "tables.dense_below": 0}
+    with pytest.raises(StoppedError):
+        ctrdist.train(job, settings | {"checkpoint.stop_at_step": 7})
+    system, events = fs.FileSystem.from_uri("s3://logs")[0], []
+
+    def manifests():
+        found = system.get_file_info(fs.FileSelector("logs/saved", allow_not_found=True, recursive=True))
+        return sorted(entry.path for entry in found if entry.base_name == "manifest.json")
+
+    assert [path.split("/")[-2][-1] for path in manifests()] == ["6", "7"]
+    put(manifests()[-1].removeprefix("logs/").replace("manifest.json", "dense.safetensors"), b"damaged")
+    resumed = ctrdist.train(job, settings, progress=events.append)
+    assert "Going on from step 6" in str(events)
+    assert (
+        resumed.metrics["valid"]
+        == ctrdist.train(job, {"tables.dense_below": 0, "output": tmp_path / "whole"}).metrics["valid"]
+    )
+    assert manifests() == []
 
 
 def test_mistakes_name_the_url(put, job):

@@ -114,7 +114,9 @@ def test_no_process_outlives_the_command(command, number, status):
         (private,) = {process.environ()["HOME"] for process in family if "ctrdist.cluster.driver" in process.cmdline()}
         assert len(family) > 5
         os.killpg(run.pid, number)
-        assert "Traceback" not in run.communicate(timeout=30)[1]
+        said = run.communicate(timeout=30)[1]
+        assert "Traceback" not in said
+        assert ("Saved a checkpoint" in said) == (number == signal.SIGINT)
         assert run.returncode == status
         deadline = time.monotonic() + (20 if number == signal.SIGKILL else 0)
         while (alive(family) or Path(private).exists()) and time.monotonic() < deadline:
@@ -123,10 +125,26 @@ def test_no_process_outlives_the_command(command, number, status):
         assert not Path(private).exists()
 
 
-def test_a_dead_worker_ends_the_run_with_a_message(command):
-    with training(command) as (run, family):
+def test_a_dead_worker_is_started_again_until_the_limit(command):
+    def kill_a_worker():
+        family = psutil.Process(run.pid).children(recursive=True)
         next(process for process in family if "RayTrainWorker" in " ".join(process.cmdline())).kill()
+        return family
+
+    with training([*command, "cluster.restarts=1", "checkpoint.every_steps=1"]) as (run, _):
+        kill_a_worker()
+        assert any("Going on from step" in line for line in run.stderr)
+        family = kill_a_worker()
         last_line = run.communicate(timeout=60)[1].splitlines()[-1]
         assert run.returncode == 2
         assert re.match(r"error: a worker failed: .*ray\.log", last_line)
         assert alive(family) == []
+
+
+def test_a_stuck_worker_is_named(command):
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
+    settings = ["model=example_towers:Hangs", "cluster.timeout=25"]
+    result = subprocess.run(
+        [*ISOLATED, *command, *settings], env=environment, capture_output=True, text=True, timeout=240
+    )
+    assert re.search(r"error: worker 1 on .* has been stuck for 25 s", result.stderr), result.stderr

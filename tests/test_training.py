@@ -46,7 +46,7 @@ def test_the_average_follows_its_formula_and_is_swapped_back():
 def test_batch_norm_is_validated_with_the_true_statistics_of_the_saved_weights(job):
     settings = {"model.normalise_embeddings": True, "train.epochs": 1, "train.validations_per_epoch": 1}
     run = ctrdist.train(job, settings | {"data.features": {"user": {}, "item": {}}})
-    network, tables = load_model(run.path / "model", torch.device("cpu"))
+    network, tables, _ = load_model(run.path / "model", torch.device("cpu"))
     embedder = Embedder(network, tables)
     vectors = embedder(embedder.plan(all_rows(prepare(run.config.data)))).vectors.flatten(1)
     torch.testing.assert_close(network.norm.running_mean, vectors.mean(0), atol=1e-6, rtol=0)

@@ -9,11 +9,12 @@ import torch
 from plain_pytorch import train_plainly
 from ratings_support import ratings_job
 from scenarios import OTHER_CASES, PLAIN_CASES, RATING_CASES, TINY, endless, resolved, run_all, run_worker
-from support import all_rows, click_rows, job_for, needs_sharding, write_csv
+from support import all_rows, click_rows, job_for, needs_sharding, snapshot, write_csv
 
 import ctrdist
 from ctrdist.artifacts.model import load_model
 from ctrdist.data.batches import Shuffler
+from ctrdist.stack import sharding_advice
 from ctrdist.training.hardware import has_compiler
 from ctrdist.workers import Workers
 
@@ -60,6 +61,8 @@ def results(job, rated, folder):
 
     @cache
     def run(size):
+        if size != 2 and sharding_advice() is None:
+            run(2)  # which leaves a checkpoint for the others
         if size == 1:
             run_all(Workers(), job, rated, folder, False)
         else:
@@ -146,6 +149,23 @@ def test_every_weight_moves_when_the_rate_is_above_zero_and_only_then(size, resu
 def test_tiny_data_ends_with_each_row_seen_once(case, rows, size, results):
     assert sorted(code for worker in results(size) for code in worker[case]["stepped"]) == list(range(1, rows + 1))
     assert results(size)[0][case]["metrics"]["valid"]["rows"] == 9
+
+
+@needs_sharding
+@pytest.mark.parametrize("size", [1, 2, 3])
+def test_what_two_workers_saved_goes_on_at_any_count_with_no_row_skipped_or_repeated(size, folder, results):
+    saver, found = results(2)[0]["resumed"], results(size)[0]["resumed"]
+    assert {"accumulators", "optimizer/0/exp_avg", "average/0"} < set(found["loaded"])
+    torch.testing.assert_close(found["loaded"], saver["loaded"], rtol=1e-6, atol=0)
+    stepped = [code for worker in results(2) for code in worker["resumed"]["before"]["stepped"]]
+    stepped += [code for worker in results(size) for code in worker["resumed"]["after"]["stepped"]]
+    assert sorted(stepped) == sorted(3 * list(range(1, 102)))
+    resumed, unbroken = (ctrdist.load(folder / name) for name in (f"resumed-{size}", "unbroken-2"))
+    assert resumed.curves[-1]["valid"] == pytest.approx(
+        unbroken.curves[-1]["valid"], abs=0 if size == 2 else 1e-4, rel=0
+    )
+    if size == 2:
+        assert snapshot(resumed.path / "model") == snapshot(unbroken.path / "model")
 
 
 @pytest.mark.parametrize("size", ANY)

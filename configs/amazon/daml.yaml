@@ -1,5 +1,5 @@
 # An Amazon 5-core file, or train, valid and test files. Set data.root to the folder.
-# With the settings of rpdfm's recipe, and not tuned further.
+# With the settings of rpdfm's recipe, but fewer epochs, as it overfits sooner.
 data:
   preset: amazon
   min_count: 1
@@ -7,7 +7,7 @@ data:
     reviews: {type: reviews, column: reviewText, min_count: 3}
 model: {name: daml, item_shrinkage: 4}
 train:
-  epochs: 8
+  epochs: 4
   batch_size: 64
   learning_rate: 0.001
   anneal: cosine

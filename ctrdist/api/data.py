@@ -6,10 +6,22 @@ from typing import Any
 
 import yaml
 
-from ctrdist.config import ConfigLike, DataConfig, Frame, Meaning, Overrides, load_config, load_data_settings, validate
+from ctrdist.cluster import calls
+from ctrdist.config import (
+    Config,
+    ConfigLike,
+    DataConfig,
+    Frame,
+    Meaning,
+    Overrides,
+    load_config,
+    load_data_settings,
+    validate,
+)
 from ctrdist.data import preparation
 from ctrdist.data.drafting.draft import draft_config
 from ctrdist.data.drafting.text import draft_as_yaml
+from ctrdist.data.preparation.dataset import SPLITS
 from ctrdist.data.reading.files import find_inputs
 from ctrdist.errors import ConfigError
 from ctrdist.files import write_text
@@ -51,9 +63,21 @@ def init(
     return {"output": path and str(path), **summary, "config": config}
 
 
+def prepared(job: Config, progress: Progress) -> preparation.Store:
+    """On a cluster, its nodes parse the files, if there are several."""
+    files = [name for role in SPLITS for name in getattr(job.data, role) or ()]
+    in_memory = any(
+        isinstance(name, Frame) for name in [*files, *(n for j in job.data.joins.values() if j for n in j.file)]
+    )
+    spread = job.cluster.address and not in_memory and len(find_inputs(job.data.train, job.data.root)) > 1
+    if spread and not preparation.is_prepared(job.data):
+        calls.prepare_on_cluster(job, progress)
+    return preparation.prepare(job.data, progress)
+
+
 def prepare(config: ConfigLike, overrides: Overrides = (), *, progress: Progress = silent) -> dict[str, Any]:
     """Encodes a config's files into the cache, unless they are there, and describes the result."""
-    store = preparation.prepare(load_config(config, overrides).data, progress)
+    store = prepared(load_config(config, overrides), progress)
     manifest = store.manifest
     return {
         "store": str(store.folder),

@@ -32,7 +32,7 @@ from ctrdist.scoring.predictor import Predictor
 from ctrdist.scoring.raw_rows import RawRows
 from ctrdist.scoring.recommender import Recommender
 from ctrdist.tasks import Metrics
-from ctrdist.training.hardware import choose_device
+from ctrdist.training.machines import local_device
 
 FileName = str | PathLike[str]
 
@@ -48,7 +48,7 @@ class Run:
         self.path = Path(path).expanduser().absolute()
         self._folder = RunFolder(self.path)
         self._folder.record()
-        self._device = torch.device(choose_device(validate(ClusterConfig, {"device": device})))
+        self._device = torch.device(local_device(validate(ClusterConfig, {"device": device}).device))
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"

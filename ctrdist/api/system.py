@@ -8,11 +8,11 @@ from typing import Any
 import psutil
 import torch
 
-from ctrdist.config import ClusterConfig
 from ctrdist.config.tasks import usual_task
 from ctrdist.models import TOWERS
 from ctrdist.stack import how_to_install, installed_versions, sharding_advice
-from ctrdist.training.hardware import choose_device, has_compiler, has_fast_bfloat16
+from ctrdist.training.hardware import has_compiler, has_fast_bfloat16
+from ctrdist.training.machines import local_device
 
 
 def list_models() -> list[dict[str, Any]]:
@@ -30,7 +30,7 @@ def list_models() -> list[dict[str, Any]]:
 
 def doctor() -> dict[str, Any]:
     """The versions and hardware here, what `auto` would choose, and what keeps several workers from training."""
-    device = choose_device(ClusterConfig())
+    device = local_device(None)
     return {
         "versions": {"python": platform.python_version()} | installed_versions("ctrdist"),
         "threads": torch.get_num_threads(),

@@ -5,44 +5,60 @@ from typing import Any
 
 import torch
 
+from ctrdist.api.data import prepared
 from ctrdist.api.runs import Run
 from ctrdist.artifacts.run import RunFolder, identity
-from ctrdist.cluster.embedded import train_on_workers
+from ctrdist.cluster import calls
 from ctrdist.config import Config, ConfigLike, Overrides, load_config
 from ctrdist.data import preparation
+from ctrdist.errors import ConfigError
 from ctrdist.models.catalog import search_working_directory
 from ctrdist.progress import Note, Progress, silent
 from ctrdist.stack import installed_versions, require_sharding
 from ctrdist.training.defaults import resolve_for_data, resolve_hardware
+from ctrdist.training.link import Link, deferred_signals
 from ctrdist.training.loop import run_training
-from ctrdist.training.memory import require_memory
+from ctrdist.training.machines import Machine, fit_to, this_machine
+from ctrdist.training.memory import footprint_on
 from ctrdist.workers import Workers
 
 
 def train(config: ConfigLike, overrides: Overrides = (), *, progress: Progress = silent) -> Run:
-    """Prepares the data if need be, trains, and tests the best weights. A finished run is returned as it is."""
-    job = load_config(config, overrides)
-    search_working_directory(job.model)
-    folder = RunFolder(job.output)
-    job = resolve_hardware(job, folder.record()["identity"]["train.precision"] if folder.holds_results else None)
-    if job.cluster.workers > 1:
+    """Prepares the data if need be, trains, and tests the best weights.
+
+    A run that was interrupted goes on from its last checkpoint, and a finished one is returned as it is.
+    """
+    asked = load_config(config, overrides)
+    search_working_directory(asked.model)
+    folder, machines = RunFolder(asked.output), _machines(asked)
+    precision = folder.record()["identity"]["train.precision"] if folder.holds_results else None
+    job = resolve_hardware(asked.model_copy(update={"cluster": fit_to(asked.cluster, machines)}), machines, precision)
+    if job.cluster.workers > 1 and not job.cluster.address:
         require_sharding(on_gpu=job.cluster.device == "cuda")
     # What is already settled is compared before any data is read, and the rest after.
     folder.refuse_if_taken(identity(job))
-    store = preparation.prepare(job.data, progress)
-    job = resolve_for_data(job, store.schema, store.manifest.sets["train"].rows)
+    store = prepared(job, progress)
+    job = resolve_for_data(job, store.schema, store.manifest.sets["train"].rows, machines)
     wanted = {"data": store.manifest.fingerprint} | identity(job)
     with folder.locked():
         folder.refuse_if_taken(wanted)
         if folder.finished:
             progress(Note(f"{folder.path} has already finished; these are its results."))
         else:
-            require_memory(job, store)
-            if folder.holds_results:
-                progress(Note(f"{folder.path} did not finish, so its training starts again."))
-            folder.begin(job, _record(wanted, store))
-            _launch(job, store, folder, progress)
-    return Run(folder.path, job.cluster.device)
+            cached = footprint_on(job, store).place(machines)
+            # Saved as it was asked for, so that the run's config can go on with other workers.
+            folder.begin(job.model_copy(update={"cluster": asked.cluster}), _record(wanted, store))
+            _launch(job, store, folder, cached, progress)
+    return Run(folder.path, None if job.cluster.address else job.cluster.device)
+
+
+def _machines(job: Config) -> list[Machine]:
+    if job.cluster.address:
+        require_sharding(on_gpu=False)
+        return calls.survey(job.cluster)
+    if job.cluster.cpus_per_worker and job.cluster.workers == 1:
+        raise ConfigError("cluster.cpus_per_worker is for workers that Ray starts; for one, set OMP_NUM_THREADS")
+    return [this_machine(look_for_gpus=job.cluster.device != "cpu")]
 
 
 def _record(wanted: dict[str, Any], store: preparation.Store) -> dict[str, Any]:
@@ -55,8 +71,10 @@ def _record(wanted: dict[str, Any], store: preparation.Store) -> dict[str, Any]:
     }
 
 
-def _launch(job: Config, store: preparation.Store, folder: RunFolder, progress: Progress) -> None:
-    if job.cluster.workers == 1:
-        run_training(job, store.folder, Workers(device=torch.device(job.cluster.device or "cpu")), progress)
-    else:
-        train_on_workers(job, store.folder, torch.get_num_threads(), folder.ray_log, progress)
+def _launch(job: Config, store: preparation.Store, folder: RunFolder, cached: float | None, progress: Progress) -> None:
+    with deferred_signals() as stop_asked:
+        if job.cluster.uses_ray:
+            calls.train_on_workers(job, store.folder, folder.ray_log, progress, stop_asked, cached)
+        else:
+            alone = Workers(device=torch.device(job.cluster.device or "cpu"))
+            run_training(job, store.folder, alone, progress, Link(store.folder, stop_asked))

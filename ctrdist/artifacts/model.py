@@ -1,34 +1,37 @@
-"""The saved model: safetensors files, and a JSON manifest with a format version and checksums.
+"""The saved model.
 
 Table rows are saved in the order of `RowLayout`, cut into shards of a fixed size, so the files do not depend on the
 worker count or on which tables were dense.
 """
 
-import hashlib
 import shutil
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 import torch
 from pydantic import BaseModel, ValidationError
 from safetensors import safe_open
-from torch import Tensor
 
+from ctrdist.artifacts.bundle import MANIFEST, SHARD_BYTES, Bundle, shard_name, versioned
+from ctrdist.artifacts.run import MODEL, RunFolder
+from ctrdist.artifacts.storage import Home, Storage
 from ctrdist.config import Config, ModelChoice
 from ctrdist.data.encoding.encoder import encoder_files
 from ctrdist.embeddings.frozen import FrozenTables
 from ctrdist.embeddings.layout import RowLayout
 from ctrdist.embeddings.tables import Tables
-from ctrdist.errors import RunError
-from ctrdist.files import checksum, fresh_folder, read_json, write_json
+from ctrdist.errors import DamageError, RunError
+from ctrdist.files import checksum
 from ctrdist.models import Network, choose_tower
 from ctrdist.schema import Schema
 from ctrdist.workers import Workers
 
 MODEL_FORMAT = 1
-SHARD_BYTES = 32 * 2**20
-_MANIFEST, _NETWORK = "manifest.json", "network.safetensors"
+_NETWORK = "network.safetensors"
 
 
 class Manifest(BaseModel):
@@ -41,54 +44,33 @@ class Manifest(BaseModel):
     first_rows: dict[str, int]
     """Where each table starts among the saved rows."""
     shards: int
+    validation: dict[str, Any] = {}
+    """The step, epoch and metrics at which these weights were the best."""
     sha256: dict[str, str]
 
 
-def _shard_name(number: int) -> str:
-    return f"rows-{number:05}.safetensors"
-
-
-def require_format(path: Path, newest: int) -> dict:
-    """Reads a versioned JSON file, refusing one that a later release wrote."""
-    try:
-        content = read_json(path)
-        if content["format"] <= newest:
-            return dict(content)
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise RunError(f"{path} is missing or damaged ({error})") from None
-    raise RunError(f"{path} has format {content['format']}, and this ctrdist reads up to {newest}; upgrade ctrdist")
-
-
-def _write(path: Path, tensors: dict[str, Tensor]) -> str:
-    content = safetensors.torch.save(tensors)
-    path.write_bytes(content)
-    return hashlib.sha256(content).hexdigest()
+def _copy_files(source: Path, names: list[str], target: Path) -> dict[str, str]:
+    return {name: checksum(shutil.copyfile(source / name, target / name)) for name in names}
 
 
 @dataclass(frozen=True)
-class ModelWriter:
-    """Saves a model that is being trained. Every worker calls `save`, and writes some of the shards."""
+class BestModel:
+    """A run's model, as the workers that train it see it. All of them make each call."""
 
-    folder: Path
     config: Config
     schema: Schema
+    run: Storage
+    home: Home
     encoder_folder: Path
+    """On the command's machine."""
     workers: Workers
 
-    def save(self, network: Network, tables: Tables) -> None:
-        scratch, previous = (self.folder.with_suffix(suffix) for suffix in (".partial", ".previous"))
-        if self.workers.leads:
-            fresh_folder(scratch)
-        self.workers.from_leader(None)
-        shards = tables.shards(max(SHARD_BYTES // tables.layout.bytes(1), 1))
-        mine = {_shard_name(number): _write(scratch / _shard_name(number), {"rows": rows}) for number, rows in shards}
-        written = dict(sorted(item for part in self.workers.gather(mine) for item in part.items()))
-        if self.workers.leads:
-            weights = {name: value.to("cpu", copy=True).contiguous() for name, value in network.state_dict().items()}
-            others = {_NETWORK: _write(scratch / _NETWORK, weights)}
-            for name in encoder_files(self.schema):
-                others[name] = checksum(shutil.copyfile(self.encoder_folder / name, scratch / name))
-            manifest = Manifest(
+    def save(self, network: Network, tables: Tables, validation: dict[str, Any]) -> None:
+        folder = RunFolder(self.config.output)
+
+        def describe(checksums: dict[str, str]) -> dict[str, Any]:
+            copied = self.home(_copy_files, self.encoder_folder, encoder_files(self.schema), folder.next_model)
+            return Manifest(
                 format=MODEL_FORMAT,
                 model=self.config.model,
                 task=str(self.config.task),
@@ -96,25 +78,46 @@ class ModelWriter:
                 outputs=len(network.bias),
                 encoded=self.schema,
                 first_rows={name: rows.start for name, rows in tables.layout.tables.items()},
-                shards=len(written),
-                sha256=others | written,
-            )
-            write_json(scratch / _MANIFEST, manifest.model_dump(mode="json"))
-            if self.folder.exists():
-                shutil.rmtree(previous, ignore_errors=True)
-                self.folder.rename(previous)
-            scratch.rename(self.folder)
-            shutil.rmtree(previous, ignore_errors=True)
-        self.workers.from_leader(None)
+                shards=len(checksums) - 1,
+                validation=validation,
+                sha256=copied | checksums,
+            ).model_dump(mode="json")
+
+        shards = ((shard_name(number), {"rows": rows}) for number, rows in tables.shards(_rows_in_a_shard(tables)))
+        files = chain(shards, [(_NETWORK, network.state_dict())] * self.workers.leads)
+        try:
+            Bundle(self.run, folder.next_model.name, self.workers).write(files, describe)
+            self.workers.on_leader(partial(self.home, folder.promote_model))
+        except OSError as error:
+            raise RunError(
+                f"cannot save the model in {folder.path} ({error.strerror or error}). What was saved before is kept; "
+                "once that is mended, the same command goes on"
+            ) from None
+
+    def validation(self) -> dict[str, Any]:
+        """That of the model which an earlier attempt saved, if there is a sound one."""
+        try:
+            return dict(Bundle(self.run, MODEL, self.workers).verified(MODEL_FORMAT).get("validation", {}))
+        except DamageError:
+            return {}
+
+    def restore(self, network: Network, tables: Tables) -> None:
+        bundle = Bundle(self.run, MODEL, self.workers)
+        network.load_state_dict(bundle.tensors(_NETWORK))
+        tables.load_shards(_rows_in_a_shard(tables), lambda number: bundle.shard(number)["rows"])
+
+
+def _rows_in_a_shard(tables: Tables) -> int:
+    return max(SHARD_BYTES // tables.layout.bytes(1), 1)
 
 
 def load_model(folder: Path, device: torch.device, *, verify: bool = True) -> tuple[Network, FrozenTables, Manifest]:
     """The network on `device`, and the tables memory-mapped."""
     try:
-        manifest = Manifest.model_validate(require_format(folder / _MANIFEST, MODEL_FORMAT))
+        manifest = Manifest.model_validate(versioned((folder / MANIFEST).read_bytes, folder / MANIFEST, MODEL_FORMAT))
     except ValidationError as error:
-        raise RunError(f"{folder / _MANIFEST} is damaged ({error.errors()[0]['msg']})") from None
-    shard_names = [_shard_name(number) for number in range(manifest.shards)]
+        raise RunError(f"{folder / MANIFEST} is damaged ({error.errors()[0]['msg']})") from None
+    shard_names = [shard_name(number) for number in range(manifest.shards)]
     for name in (_NETWORK, *encoder_files(manifest.encoded), *shard_names) if verify else ():
         if not (folder / name).is_file() or checksum(folder / name) != manifest.sha256.get(name):
             raise RunError(f"{folder / name} is missing or does not match its checksum; copy it again, or retrain")
@@ -125,7 +128,7 @@ def load_model(folder: Path, device: torch.device, *, verify: bool = True) -> tu
         with safe_open(folder / name, "pt") as file:
             shards.append(file.get_tensor("rows"))
     layout = RowLayout(manifest.encoded, network.row_shape)
-    mismatch = RunError(f"{folder}: the saved weights do not fit the model that {_MANIFEST} describes")
+    mismatch = RunError(f"{folder}: the saved weights do not fit the model that {MANIFEST} describes")
     if manifest.first_rows != {name: rows.start for name, rows in layout.tables.items()}:
         raise mismatch
     if (sum(map(len, shards)), shards[0].shape[1]) != (layout.rows, layout.shape.width):

@@ -1,6 +1,9 @@
 """A run's folder, and the rule for when a job may write into it."""
 
 import json
+import secrets
+import shutil
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,12 +12,15 @@ from typing import Any
 import yaml
 from filelock import FileLock, Timeout
 
-from ctrdist.artifacts.model import require_format
+from ctrdist.artifacts.bundle import versioned
+from ctrdist.artifacts.storage import Objects
+from ctrdist.artifacts.tensorboard import event_record
 from ctrdist.config import Config, load_config
 from ctrdist.errors import RunError
 from ctrdist.files import read_json, write_json, write_text
 
 RUN_FORMAT = 1
+MODEL = "model"
 _LOCK = ".lock"
 _AUTOMATIC = {"train.batch_size", "tables.l2", "tables.dense_below", "tables.dense_boost", "train.ranked_users"}
 
@@ -32,7 +38,10 @@ def identity(config: Config) -> dict[str, Any]:
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.model = path / "model"
+        self.model, self.next_model, self._last_model = (
+            path / f"{MODEL}{end}" for end in ("", ".partial", ".previous")
+        )
+        self._checkpoints, self._tensorboard = path / "checkpoints", path / "tensorboard"
         self.ray_log = path / "ray.log"
         self._record, self._config = path / "run.json", path / "config.yaml"
         self._metrics, self._curves = path / "metrics.json", path / "curves.jsonl"
@@ -43,12 +52,13 @@ class RunFolder:
 
     @property
     def holds_results(self) -> bool:
-        return self._record.exists() and (self.finished or self.model.exists())
+        saved = [self.model, self._last_model, *self._checkpoints.glob("step-*")]
+        return self._record.exists() and (self.finished or any(map(Path.exists, saved)))
 
     def record(self) -> dict[str, Any]:
         if not self._record.exists():
             raise RunError(f"{self.path} is not a run's folder: it has no {self._record.name}")
-        return require_format(self._record, RUN_FORMAT)
+        return versioned(self._record.read_bytes, self._record, RUN_FORMAT)
 
     def config(self) -> Config:
         return load_config(self._config)
@@ -86,14 +96,43 @@ class RunFolder:
             yield
 
     def begin(self, config: Config, record: dict[str, Any]) -> None:
-        write_json(self._record, {"format": RUN_FORMAT} | record)
+        earlier = self.record() if self._record.exists() else {}
+        same_job = "id" in earlier and earlier.get("identity") == record.get("identity")
+        write_json(
+            self._record, {"format": RUN_FORMAT, "id": earlier["id"] if same_job else secrets.token_hex(8)} | record
+        )
         values = config.model_dump(mode="json")
         write_text(self._config, yaml.safe_dump(values, sort_keys=False, allow_unicode=True))
-        write_text(self._curves, "")
+
+    def checkpoint_place(self, given: str | None) -> Path | Objects:
+        """Elsewhere, each run has a folder of its own, so that no other job's checkpoints are ever loaded."""
+        if given is None:
+            return self._checkpoints
+        own = f"run-{self.record()['id']}"
+        return Objects(given, own) if "://" in given else Path(given, own)
+
+    def rewind(self, curves: list[dict[str, Any]]) -> None:
+        """Goes back to these curves, and mends a change of model that was cut short."""
+        if self._last_model.exists() and not self.model.exists():
+            self._last_model.rename(self.model)
+        for folder in (self._last_model, self.next_model, self._tensorboard):
+            shutil.rmtree(folder, ignore_errors=True)
+        self._tensorboard.mkdir()
+        (self._tensorboard / f"events.out.tfevents.{time.time_ns()}").write_bytes(b"".join(map(event_record, curves)))
+        write_text(self._curves, "".join(json.dumps(point) + "\n" for point in curves))
+
+    def promote_model(self) -> None:
+        if self.model.exists():
+            self.model.rename(self._last_model)
+        self.next_model.rename(self.model)
+        shutil.rmtree(self._last_model, ignore_errors=True)
 
     def add_to_curves(self, point: dict[str, Any]) -> None:
         with self._curves.open("a") as file:
             file.write(json.dumps(point) + "\n")
+        for events in self._tensorboard.glob("events.*"):
+            with events.open("ab") as binary:
+                binary.write(event_record(point))
 
     def finish(self, metrics: dict[str, Any]) -> None:
         write_json(self._metrics, metrics)

@@ -1,7 +1,9 @@
 """The `ctrdist` command."""
 
+import os
 import signal
 import sys
+import threading
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,6 +12,9 @@ import typer
 import ctrdist
 from ctrdist.cli import printing
 from ctrdist.cli.bars import progress_bars
+from ctrdist.errors import StoppedError
+
+_STOPPED_EARLY = 75  # EX_TEMPFAIL: run it again
 
 app = typer.Typer(
     help="Train click-through-rate and recommendation models, from a laptop to a cluster, with one config.",
@@ -163,9 +168,66 @@ def models(as_json: AsJson = False) -> None:
 
 
 @app.command()
-def doctor(as_json: AsJson = False) -> None:
+def plan(
+    config: ConfigFile,
+    overrides: Overrides = None,
+    gpu_memory: Annotated[str | None, typer.Option(metavar="SIZE", help="Of each GPU, as in 80GB.")] = None,
+    host_memory: Annotated[str | None, typer.Option(metavar="SIZE", help="Of each node.")] = None,
+    workers_per_node: Annotated[int | None, typer.Option(min=1)] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show placement, memory and traffic, for a cluster that need not exist."""
+    node: dict[str, Any] = {"gpu_memory": gpu_memory, "host_memory": host_memory, "workers_per_node": workers_per_node}
+    with progress_bars() as progress:
+        found = ctrdist.plan(config, overrides or (), **node, progress=progress)
+    printing.show(found, as_json, printing.planned)
+
+
+@app.command()
+def node(
+    ip: Annotated[str, typer.Option(help="This machine's address on the cluster's network.")],
+    join: Annotated[str | None, typer.Option(metavar="IP:PORT", help="The head. Without it, this is the head.")] = None,
+    port: Annotated[int | None, typer.Option(min=1, max=65535, help="The head's own; 6379 by default.")] = None,
+    cpus: Annotated[int | None, typer.Option(min=0, help="How many to offer; all by default.")] = None,
+    gpus: Annotated[int | None, typer.Option(min=0, help="How many to offer; all by default.")] = None,
+    stdin: Annotated[bool, typer.Option("--stdin", help="Read the token from input, and end when it closes.")] = False,
+) -> None:
+    """Be a node of a cluster, until stopped. It prints `ready` once it is."""
+    from ctrdist.api.nodes import run_node
+
+    if join and port:
+        raise ctrdist.CtrdistError("--port is for the head; a node that joins gives the head's in --join")
+    token, closed = sys.stdin.readline().strip() if stdin else os.environ.get("RAY_AUTH_TOKEN", ""), threading.Event()
+
+    def wait_for_the_end() -> None:
+        while os.read(sys.stdin.fileno(), 4096):
+            pass
+        closed.set()
+
+    if stdin:
+        threading.Thread(target=wait_for_the_end, daemon=True).start()
+    options: dict[str, Any] = {"join": join, "port": port or 6379, "cpus": cpus, "gpus": gpus}
+    run_node(ip, token, **options, progress=printing.note, stop_asked=closed.is_set)
+
+
+@app.command()
+def doctor(
+    overrides: Overrides = None,
+    cluster: Annotated[
+        bool, typer.Option("--cluster", help="Check that workers learn as one does, and resume.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
     """Check the installation, and show what this machine will use."""
-    printing.show(ctrdist.doctor(), as_json, printing.checkup)
+    if not cluster:
+        if overrides:
+            raise ctrdist.CtrdistError("settings such as cluster.workers=8 need --cluster")
+        printing.show(ctrdist.doctor(), as_json, printing.checkup)
+        return
+    with progress_bars() as progress:
+        report = ctrdist.check_cluster(overrides or (), progress=progress)
+    printing.show(report, as_json, printing.cluster_checkup)
+    raise typer.Exit(int(not report["passed"]))
 
 
 def main() -> None:
@@ -173,6 +235,8 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         app(prog_name="ctrdist")
+    except StoppedError:
+        sys.exit(_STOPPED_EARLY)
     except (ctrdist.CtrdistError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)

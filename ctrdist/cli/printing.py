@@ -6,6 +6,8 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
+from ctrdist.progress import Event, Note
+
 _METRICS = ("auc", "logloss", "normalized_entropy", "calibration", "mse", "rmse", "mae", "accuracy", "rows")
 _CLICK_DETAILS = ("rmse", "accuracy")
 _MOST_SLICES = 30
@@ -139,3 +141,39 @@ def checkup(report: Mapping[str, Any]) -> str:
         "more workers": report["sharding_problem"] or "ready",
     }
     return "\n".join(f"{name:13} {text}" for name, text in entries.items())
+
+
+def cluster_checkup(report: Mapping[str, Any]) -> str:
+    checks = {
+        "parity": f"{report['workers']} workers against one",
+        "resume": "stopped and resumed against uninterrupted",
+    }
+    return "\n".join(
+        f"{'passed' if gap <= report['tolerance'] else 'FAILED'}  {checks[name]}: weights differ by at most {gap:.2g}"
+        for name, gap in report["largest_differences"].items()
+    )
+
+
+def _size(count: int) -> str:
+    return f"{count / 1e9:,.2f} GB" if count >= 1e9 else f"{count / 1e6:,.2f} MB"
+
+
+def planned(plan: Mapping[str, Any]) -> str:
+    tables = [(each["name"], each["rows"], _size(each["bytes"]), each["placement"]) for each in plan["tables"]]
+    gpus = f"GPUs of {_size(plan['gpu_memory'])} and " * (plan["device"] == "cuda")
+    lines = [
+        f"{plan['model']} on {plan['workers']} {plan['device']} workers, batch {plan['batch_size']:,}. "
+        f"A node has {plan['workers_per_node']} of them, {gpus}{_size(plan['host_memory'])} of memory.",
+        f"These are estimates, from {plan['basis']}.",
+        "",
+        _table([("table", "rows", "size", "placement"), *tables], left=(0, 3)),
+    ]
+    sections = {f"{place} memory for each worker": parts for place, parts in plan["memory"].items()}
+    for title, parts in (sections | {"sent by each worker in a step": plan["sent_per_step"]}).items():
+        lines += ["", _table([(title, ""), *((f"  {part.replace('_', ' ')}", _size(n)) for part, n in parts.items())])]
+    return "\n".join([*lines, "", f"It does not fit: {plan['problem']}" if plan["problem"] else "It fits."])
+
+
+def note(event: Event) -> None:
+    if isinstance(event, Note):
+        print(event.text, flush=True)

@@ -1,93 +1,66 @@
-"""The process that starts Ray and runs Ray Train, on behalf of `embedded.train_on_workers`."""
+"""The process that serves one of the `calls`. It ends with its parent, and takes all that it started with it."""
 
+import json
 import os
+import pkgutil
 import shutil
 import sys
 import threading
 import traceback
-from functools import partial
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TextIO
+from typing import Any
 
-import ray
-from ray.train import RunConfig, ScalingConfig
-from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
-from ray.util.queue import Queue
-
-from ctrdist.cluster.embedded import JOB_FILE
-from ctrdist.cluster.messages import Failure, Finished, encode
+from ctrdist.cluster.messages import Failure, Finished, Message, encode
 from ctrdist.cluster.processes import end_session
-from ctrdist.cluster.worker import SharedDevices, WorkerJob, run_worker
-from ctrdist.config import Config
+from ctrdist.errors import CtrdistError
 
-# Rows and weights never pass through Ray's object store. Left alone, it would reserve a third of the memory.
-_OBJECT_STORE_BYTES = 100 * 2**20
-
-
-def _fit(config: Config, store_folder: Path, threads: int, private: Path, parent: TextIO) -> None:
-    workers, on_gpu = config.cluster.workers, config.cluster.device == "cuda"
-    ray.init(
-        address="local",
-        include_dashboard=False,
-        num_cpus=workers,
-        num_gpus=None if on_gpu else 0,
-        object_store_memory=_OBJECT_STORE_BYTES,
-        _temp_dir=str(private),
-    )
-    messages = Queue(actor_options={"num_cpus": 0})
-    job = WorkerJob(config, store_folder, private / "rendezvous", threads, messages)
-    trainer = DataParallelTrainer(
-        partial(run_worker, job),
-        backend_config=SharedDevices(),
-        scaling_config=ScalingConfig(num_workers=workers, use_gpu=on_gpu),
-        run_config=RunConfig(name="train", storage_path=str(private)),
-    )
-
-    def fit() -> None:
-        try:
-            trainer.fit()
-        except Exception as error:
-            traceback.print_exc()
-            messages.put(Failure(None, _cause(error)))
-        else:
-            messages.put(Finished())
-
-    threading.Thread(target=fit, daemon=True).start()
-    while True:
-        parent.write(encode(messages.get()))
-        parent.flush()
+REQUEST_FILE = "request.json"
+_SERVERS = {"survey": "joining:survey", "prepare": "preparing:prepare", "train": "fitting:fit", "node": "node:serve"}
 
 
-def _cause(error: Exception) -> str:
-    failures = list(getattr(error, "worker_failures", {}).items())
-    if failures:
-        rank, failure = failures[0]
-        return f"worker {rank}: {str(failure).strip().splitlines()[-1]}"
-    return str(error).strip().splitlines()[-1]
+@dataclass(frozen=True)
+class Call:
+    request: dict[str, Any]
+    private: Path
+    tell: Callable[[Message], None]
+    stop: threading.Event
 
 
 def main() -> None:
-    private, store_folder, threads = Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3])
+    name, private, stop = sys.argv[1], Path(sys.argv[2]), threading.Event()
     # Standard output is kept for messages; whatever Ray prints goes to the log.
-    parent = os.fdopen(os.dup(sys.stdout.fileno()), "w")
+    parent, one_at_a_time = os.fdopen(os.dup(sys.stdout.fileno()), "w"), threading.Lock()
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
 
-    def leave(status: int) -> None:
+    def tell(message: Message) -> None:
+        with one_at_a_time:
+            parent.write(encode(message))
+            parent.flush()
+
+    def leave() -> None:
         end_session(os.getpid())
         shutil.rmtree(private, ignore_errors=True)
-        os._exit(status)
+        os._exit(0)
 
-    def leave_with_parent() -> None:
-        os.read(sys.stdin.fileno(), 1)
-        leave(0)
+    def listen_to_parent() -> None:
+        while os.read(sys.stdin.fileno(), 1):
+            stop.set()
+        leave()
 
-    threading.Thread(target=leave_with_parent, daemon=True).start()
+    listener = threading.Thread(target=listen_to_parent, daemon=True)
+    listener.start()
     try:
-        _fit(Config.model_validate_json((private / JOB_FILE).read_bytes()), store_folder, threads, private, parent)
+        call = Call(json.loads((private / REQUEST_FILE).read_bytes()), private, tell, stop)
+        try:
+            tell(Finished(pkgutil.resolve_name(f"ctrdist.cluster.{_SERVERS[name]}")(call)))
+        except (CtrdistError, OSError) as error:
+            tell(Failure(type(error).__name__ if isinstance(error, CtrdistError) else "ClusterError", str(error)))
     except BaseException:
         traceback.print_exc()
     finally:
-        leave(1)
+        leave()
 
 
 if __name__ == "__main__":

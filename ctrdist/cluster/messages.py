@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict, dataclass
+from typing import Any
 
 from ctrdist.progress import Advance, Note
 
@@ -16,7 +17,7 @@ class Failure:
 
 @dataclass(frozen=True)
 class Finished:
-    pass
+    result: Any = None
 
 
 Message = Advance | Note | Failure | Finished

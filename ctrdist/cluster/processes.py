@@ -9,17 +9,21 @@ import psutil
 _PATIENCE_SECONDS = 10
 
 
+def in_session(session: int | None = None) -> list[psutil.Process]:
+    """The other living processes of a session, by default ours. Ray's workers leave its process group, but not that."""
+    found, session = [], session or os.getsid(0)
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            if process.pid != os.getpid() and os.getsid(process.pid) == session:
+                found += [process] * (process.status() != psutil.STATUS_ZOMBIE)
+    return found
+
+
 def end_session(session: int) -> None:
-    """Kills every other process of a session, and waits. Ray's workers leave its process group, but not its session."""
+    """Kills them, and waits."""
     deadline = time.monotonic() + _PATIENCE_SECONDS
-    while time.monotonic() < deadline:
-        alive = False
-        for process in psutil.process_iter():
-            with suppress(psutil.Error, OSError):
-                ours = process.pid != os.getpid() and os.getsid(process.pid) == session
-                if ours and process.status() != psutil.STATUS_ZOMBIE:
-                    process.kill()
-                    alive = True
-        if not alive:
-            return
+    while (alive := in_session(session)) and time.monotonic() < deadline:
+        for process in alive:
+            with suppress(psutil.Error):
+                process.kill()
         time.sleep(0.02)

@@ -66,7 +66,6 @@ Files = Annotated[
 Folder = Annotated[
     Location,
     AfterValidator(lambda name: name if "://" in name else str(Path(name).expanduser().absolute())),
-    Field(validate_default=True),
 ]
 Moment = Annotated[str, BeforeValidator(_as_text)]
 
@@ -124,7 +123,7 @@ class DataConfig(Meaning):
     """The `data` section, laid over its preset."""
 
     preset: str | None = None
-    root: Folder = "."
+    root: Folder = Field(".", validate_default=True)
     train: Files
     valid: Files | None = None
     test: Files | None = None

@@ -1,12 +1,12 @@
 """The sections of a job's config."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from ctrdist.config.base import Auto, LocalPath, NamedSettings, Settings
-from ctrdist.config.data import DataConfig
+from ctrdist.config.data import DataConfig, Folder
 from ctrdist.config.tasks import TaskName, data_for, usual_task
 from ctrdist.errors import ConfigError
 
@@ -54,9 +54,32 @@ class TablesConfig(Settings):
     decay: NonNegativeFloat = 0.3
 
 
+class CheckpointConfig(Settings):
+    every_seconds: PositiveFloat | None = 600
+    every_steps: PositiveInt | None = None
+    keep: PositiveInt = 2
+    path: Folder | None = None
+    stop_at_step: PositiveInt | None = None
+
+
 class ClusterConfig(Settings):
     workers: Annotated[int, Field(ge=1, le=1024)] = 1
     device: Auto[Literal["cpu", "cuda"]] = None
+    address: Annotated[str, Field(pattern=r"^(auto|[\w.-]+:\d+)$")] | None = None
+    min_workers: PositiveInt | None = None
+    cpus_per_worker: Auto[PositiveInt] = None
+    restarts: NonNegativeInt = 3
+    timeout: PositiveFloat = 1800
+
+    @model_validator(mode="after")
+    def _range_fits(self) -> Self:
+        if self.min_workers and not (self.address and self.min_workers <= self.workers):
+            raise ValueError("min_workers needs address, and cannot be above workers")
+        return self
+
+    @property
+    def uses_ray(self) -> bool:
+        return self.workers > 1 or self.address is not None
 
 
 class Config(Settings):
@@ -67,6 +90,7 @@ class Config(Settings):
     model: ModelChoice = ModelChoice()
     train: TrainConfig = TrainConfig()
     tables: TablesConfig = TablesConfig()
+    checkpoint: CheckpointConfig = CheckpointConfig()
     cluster: ClusterConfig = ClusterConfig()
     output: LocalPath = Path("runs/first")
 

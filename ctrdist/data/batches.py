@@ -18,6 +18,14 @@ def share(total: int, rank: int, workers: int) -> range:
     return range(total * rank // workers, total * (rank + 1) // workers)
 
 
+def _window_blocks(bytes_per_row: float) -> int:
+    return int(np.clip(_WINDOW_BYTES / BLOCK_ROWS / bytes_per_row, _FEWEST_BLOCKS, _MOST_BLOCKS))
+
+
+def window_bytes(rows: int, bytes_per_row: float) -> int:
+    return int(min(rows, _window_blocks(bytes_per_row) * BLOCK_ROWS) * bytes_per_row)
+
+
 def _permutation(size: int, *seed: int | str) -> np.ndarray:
     # From our own hash, since NumPy does not promise its streams across releases.
     return np.argsort(mix_each(np.arange(size), salt(*seed)))
@@ -43,22 +51,20 @@ class Shuffler:
     """
 
     def __init__(self, rows: RowSet, batch_size: int, seed: int, window_blocks: int | None = None) -> None:
-        window_blocks = window_blocks or int(
-            np.clip(_WINDOW_BYTES / BLOCK_ROWS / rows.bytes_per_row, _FEWEST_BLOCKS, _MOST_BLOCKS)
-        )
+        window_blocks = window_blocks or _window_blocks(rows.bytes_per_row)
         self._set, self._batch_size, self._seed = rows, batch_size, seed
         self._window_count = -(-len(rows.block_sizes) // window_blocks)
         self._loaded: tuple[np.ndarray, Rows] | None = None
         self.steps_per_epoch = -(-len(rows) // batch_size)
 
-    def epoch(self, epoch: int, rank: int = 0, workers: int = 1) -> Iterator[Batch]:
+    def epoch(self, epoch: int, rank: int = 0, workers: int = 1, first_step: int = 0) -> Iterator[Batch]:
         count, hands = len(self._set.block_sizes), self._window_count
         draws = mix_each(np.arange(-(-count // hands) * hands), salt("blocks", self._seed, epoch)).reshape(-1, hands)
         dealt = np.argsort(draws, axis=1) + hands * np.arange(len(draws))[:, None]
         windows = [blocks[blocks < count] for blocks in dealt.T]
         edges = np.cumsum([0, *(self._set.block_sizes[blocks].sum() for blocks in windows)])
         current, order = -1, np.empty(0, np.int64)
-        for start in range(0, len(self._set), self._batch_size):
+        for start in range(first_step * self._batch_size, len(self._set), self._batch_size):
             size = min(self._batch_size, len(self._set) - start)
             span = share(size, rank, workers)
             position, stop = start + span.start, start + span.start + max(len(span), 1)

@@ -9,6 +9,11 @@ from ctrdist.hashing import mix, salt
 from ctrdist.schema import RowShape, Schema
 
 
+def padded_width(width: int) -> int:
+    """FBGEMM's rows are a multiple of four numbers wide."""
+    return -(-width // 4) * 4
+
+
 class RowLayout:
     """Lays the tables end to end, smallest first. Wherever the line to dense training falls, it then cuts once."""
 

@@ -1,5 +1,6 @@
 """The interface to the rows of large tables, of which a step touches few."""
 
+from contextlib import AbstractContextManager
 from typing import Protocol
 
 from torch import Tensor
@@ -13,7 +14,17 @@ class SparseRows(Protocol):
     """
 
     held: Tensor
-    """This worker's rows."""
+    """This worker's rows. Use them, and the accumulators, only within `exposed`."""
+    accumulators: Tensor | None
+    accumulator_scale: float
+    """What the accumulators are stored multiplied by."""
+
+    def exposed(self) -> AbstractContextManager[None]: ...
+
+    def announce(self, rows: Tensor) -> None:
+        """Starts to send the numbers of the rows that a later `fetch` will be given, as this very tensor."""
+
+    def finish_exchanges(self) -> None: ...
 
     def set_rate(self, rate: float) -> None:
         """Sets the next update's learning rate. It comes before `fetch`, which is when FBGEMM reads it."""
@@ -23,6 +34,3 @@ class SparseRows(Protocol):
 
     def update(self, gradient: Tensor) -> None:
         """Takes one optimiser step on the rows last fetched."""
-
-    def collect(self, rows: range, receiver: int) -> Tensor | None:
-        """Consecutive rows, on the worker `receiver` only."""

@@ -47,7 +47,7 @@ class TextConfig(BiasConfig):
     filters: PositiveInt = 50
     window: PositiveInt = 3
     dropout: Probability = 0.2
-    biases: Literal["residual", "joint"] | None = "residual"
+    biases: Literal["residual", "joint"] | None = "joint"
 
     @model_validator(mode="after")
     def _options_apply(self) -> Self:

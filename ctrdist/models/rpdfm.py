@@ -45,6 +45,7 @@ class RPDFM(TextTower):
     """Explicit, implicit and FM interactions of what CNNs make of both sides' reviews (Liang, Liu and Zhang)."""
 
     class Config(TextConfig):
+        biases: Literal["residual", "joint"] | None = "residual"
         branches: Annotated[tuple[Branch, ...], Field(min_length=1)] = ("explicit", "implicit", "fm")
         slices: PositiveInt = 4
         maps: Sizes = (16, 16)

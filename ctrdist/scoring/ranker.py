@@ -46,7 +46,7 @@ class Ranker:
         for start in range(0, len(users), each * workers.size):
             keys = users[start : start + each * workers.size]
             mine = np.resize(keys, (workers.size, each))[workers.rank]  # sharded tables need equal calls from all
-            shares = workers.from_leader(workers.gather(self._best(mine, n, hide_held_out)))
+            shares = workers.everyones(self._best(mine, n, hide_held_out))
             yield Lists(*(np.concatenate(parts)[: len(keys)] for parts in zip(*shares, strict=True)))
             meter.add(len(keys), (start + len(keys)) / len(users))
         meter.finish()

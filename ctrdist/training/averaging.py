@@ -14,12 +14,18 @@ class WeightAverage:
     def __init__(self, weights: Iterable[Tensor], steps: int) -> None:
         self._live = [weight.detach() for weight in weights if steps > 1]
         self._averages = [weight.clone() for weight in self._live]
-        self._horizon, self._updates = steps, 0
+        self._horizon, self._updates = steps, torch.zeros((), dtype=torch.int64)
+
+    @property
+    def state(self) -> dict[str, Tensor]:
+        """The tensors themselves, so that they can be loaded in place."""
+        return {"updates": self._updates} | {str(number): each for number, each in enumerate(self._averages)}
 
     def update(self) -> None:
         self._updates += 1
         if self._live:
-            torch._foreach_lerp_(self._averages, self._live, 1 / min(self._horizon, 1 + _EARLY_SHARE * self._updates))
+            looks_back = min(self._horizon, 1 + _EARLY_SHARE * int(self._updates))
+            torch._foreach_lerp_(self._averages, self._live, 1 / looks_back)
 
     @contextmanager
     def in_place(self) -> Iterator[None]:

@@ -1,13 +1,14 @@
 """The settings that `auto` stands for, worked out from the hardware and the data's size."""
 
 import math
+from collections.abc import Sequence
 
 from ctrdist.config import Config, ModelChoice
 from ctrdist.config.job import RANKING_METRICS
 from ctrdist.errors import InstallError
 from ctrdist.models import EmbeddingConfig, Tower, choose_tower
 from ctrdist.schema import Fields, Schema
-from ctrdist.training.hardware import choose_device, has_compiler, has_fast_bfloat16
+from ctrdist.training.machines import Machine, room
 
 COMPILE_FROM_ROWS = 10_000_000
 _SMALL_TABLE_BYTES, _SMALL_WIDE_TABLES_BYTES = 1_000_000, 32_000_000
@@ -17,23 +18,25 @@ _RATINGS_BOOST = 10.0  # a bias for a rating has far to move, and each user has 
 _STRONGEST_L2 = 0.02  # much beyond this, embeddings never leave zero
 
 
-def resolve_hardware(config: Config, earlier_precision: str | None = None) -> Config:
-    """Checks the model's options, and fills in them, the task, the device and the precision. It needs no data."""
+def resolve_hardware(config: Config, machines: Sequence[Machine], earlier_precision: str | None = None) -> Config:
+    """Checks the model's options, and fills in them, the task and the precision. It needs the device, and no data."""
     config, (_, options) = config.with_task(), choose_tower(config.model)
-    device = choose_device(config.cluster)
-    if config.train.compile and not has_compiler(device):
+    if config.train.compile and not _all_have("compiler", config, machines):
         raise InstallError("train.compile needs a C++ compiler and Python's headers; install them, or set it to auto")
-    precision = config.train.precision or earlier_precision or ("bfloat16" if has_fast_bfloat16(device) else "float32")
+    precision = (
+        config.train.precision
+        or earlier_precision
+        or ("bfloat16" if _all_have("bfloat16", config, machines) else "float32")
+    )
     return config.model_copy(
         update={
             "model": ModelChoice(name=config.model.name, **options.model_dump(mode="json")),
             "train": config.train.model_copy(update={"precision": precision}),
-            "cluster": config.cluster.model_copy(update={"device": device}),
         }
     )
 
 
-def resolve_for_data(config: Config, schema: Schema, rows: int) -> Config:
+def resolve_for_data(config: Config, schema: Schema, rows: int, machines: Sequence[Machine]) -> Config:
     """Fills in the rest. Nothing here may depend on the worker count."""
     # Early stopping usually ends a run within a few epochs.
     expected_rows = rows * (config.train.epochs if config.train.patience is None else min(config.train.epochs, 3))
@@ -43,7 +46,7 @@ def resolve_for_data(config: Config, schema: Schema, rows: int) -> Config:
     automatic = {
         "train": {
             "batch_size": min(max(2 ** round(math.log2(rows / 128)), 32), 4096),
-            "compile": compiles and has_compiler(config.cluster.device or "cpu"),
+            "compile": compiles and _all_have("compiler", config, machines),
             "ranked_users": _ranked_users(config, tower, schema),
         },
         # One Gaussian prior for any amount of data: the loss is a mean, so its weight falls with the rows.
@@ -58,6 +61,10 @@ def resolve_for_data(config: Config, schema: Schema, rows: int) -> Config:
         section = getattr(config, name)
         sections[name] = section.model_copy(update={k: v for k, v in values.items() if getattr(section, k) is None})
     return config.model_copy(update=sections)
+
+
+def _all_have(ability: str, config: Config, machines: Sequence[Machine]) -> bool:
+    return all(getattr(each, ability)[config.cluster.device] for each in machines if room(each, config.cluster))
 
 
 def _ranked_users(config: Config, tower: type[Tower], schema: Schema) -> int:

@@ -9,26 +9,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Literal
 
 import torch
 
-from ctrdist.config import ClusterConfig
-from ctrdist.errors import InstallError
-
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -2, -3, -4
 _USUAL_MMAP_MAX = 65536
-
-
-def choose_device(cluster: ClusterConfig) -> Literal["cpu", "cuda"]:
-    gpus = torch.cuda.device_count() if cluster.device != "cpu" and torch.cuda.is_available() else 0
-    device = cluster.device or ("cuda" if gpus else "cpu")
-    if device == "cuda" and gpus < cluster.workers:
-        raise InstallError(
-            f"each worker needs a GPU, and torch finds {gpus} for {cluster.workers}; "
-            f"set {f'cluster.workers={gpus} or ' if gpus else ''}cluster.device=cpu"
-        )
-    return device
 
 
 def has_fast_bfloat16(device: str) -> bool:

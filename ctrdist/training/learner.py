@@ -1,8 +1,9 @@
 """One training step, the same on any number of workers."""
 
 import math
+import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -18,6 +19,7 @@ from ctrdist.data.preparation import Store
 from ctrdist.embeddings.embedder import Embedder, Lookup
 from ctrdist.embeddings.layout import RowLayout
 from ctrdist.embeddings.tables import Tables
+from ctrdist.hashing import salt
 from ctrdist.layers import BatchNorm, BatchState, Embedded
 from ctrdist.models import Network, choose_tower
 from ctrdist.scoring.scorer import Scorer
@@ -33,6 +35,8 @@ _OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
     "adagrad": partial(torch.optim.Adagrad, foreach=True),
     "rmsprop": partial(torch.optim.RMSprop, foreach=True),
 }
+OPTIMIZER_STATE = {"adam": ("exp_avg", "exp_avg_sq"), "sgd": (), "adagrad": ("sum",), "rmsprop": ("square_avg",)}
+"""What each keeps for a weight, in the weight's shape. If it keeps any, it also counts steps."""
 
 
 @dataclass(frozen=True)
@@ -42,12 +46,15 @@ class StepInput:
     labels: Tensor
     weights: Tensor | None
     row_keys: Tensor
+    seed: int
 
 
 class Learner:
     """A network, its tables and their optimisers. `config` must have no `auto` left."""
 
-    def __init__(self, config: Config, store: Store, steps_per_epoch: int, workers: Workers) -> None:
+    def __init__(
+        self, config: Config, store: Store, steps_per_epoch: int, workers: Workers, cached: float | None = None
+    ) -> None:
         assert config.tables.l2 is not None
         schema, train = store.schema, store.manifest.sets["train"]
         self._mean_weight = train.weight / train.rows
@@ -65,16 +72,20 @@ class Learner:
         self._state = BatchState(shared=workers.size > 1)
         self._state.attach(self.network)
         layout = RowLayout(schema, self.network.row_shape)
-        self.tables = Tables(layout, config.tables, config.train.seed, workers)
+        self.tables = Tables(layout, config.tables, config.train.seed, workers, cached)
         self._embedder = Embedder(self.network, self.tables)
         self.scorer = Scorer(self.network, self.tables, self.task, store.encoder())
         self._sampler = Sampler(self.network, self.scorer.pairer, config.train.negatives or 0, config.train.seed)
 
-        # All dense gradients are views of one buffer, which one exchange sums.
+        # All dense gradients are views of one buffer, which one exchange sums. The wishes ride at its end.
         weights = [weight for weight in self.network.parameters() if weight.requires_grad]
         dense = [*weights, self.tables.dense]
-        self._gradients = torch.zeros(sum(weight.numel() for weight in dense), device=workers.device)
-        for weight, gradient in zip(dense, self._gradients.split([weight.numel() for weight in dense]), strict=True):
+        self.wishes = (False, False)
+        """Two flags, each of which a step sets on all workers if it was set on any."""
+        self._gradients = torch.zeros(sum(weight.numel() for weight in dense) + 2, device=workers.device)
+        *gradients, self._votes = self._gradients.split([*(weight.numel() for weight in dense), 2])
+        self._waited = 0.0
+        for weight, gradient in zip(dense, gradients, strict=True):
             weight.grad = gradient.view_as(weight)
         groups: list[dict[str, Any]] = [{"params": weights, "weight_decay": config.train.l2, "boost": 1.0}]
         if self.tables.dense_rows:
@@ -97,31 +108,76 @@ class Learner:
         weights = None
         if drawn.weights is not None:  # scaled to a mean of 1, so that rates and penalties keep their meaning
             weights = torch.from_numpy(drawn.weights / self._mean_weight).to(self._workers.device)
-        return StepInput(batch, self._embedder.plan(drawn.rows), labels, weights, row_keys)
+        seed = int(salt("torch", self._config.seed, step, batch.span.start))
+        return StepInput(batch, self._embedder.plan(drawn.rows), labels, weights, row_keys, seed)
 
-    def step(self, given: StepInput, rate_factor: float) -> Tensor:
+    def step(self, given: StepInput, rate_factor: float, upcoming: StepInput | None = None) -> Tensor:
         """Updates every weight by the global batch's mean loss, and returns this worker's part of the summed loss."""
         batch, state = given.batch, self._state
         self._enter(given)
-        if batch.size > 1:
-            self._recent.append(given)
+        self.remember([given])
         self.tables.begin_step(rate_factor)
+        embedded = self._embedder(given.lookup)
+        if upcoming:
+            self.tables.announce(upcoming.lookup)
         # Compiling again for an epoch's short last batch would cost more than it saves.
         loss_sum = self._full_batch_loss if batch.size == self._config.batch_size else self._loss_sum
-        loss = loss_sum(self._embedder(given.lookup), given.labels, given.weights) * (0.0 if state.filler else 1.0)
+        loss = loss_sum(embedded, given.labels, given.weights) * (0.0 if state.filler else 1.0)
 
         self._gradients.zero_()
         (loss / batch.size).backward()
         self.tables.absorb_gradient()
-        exchange = dist.all_reduce(self._gradients, async_op=True) if state.shared else None
+        exchange = None
+        if state.shared:
+            self._votes.copy_(torch.tensor(self.wishes))
+            exchange = dist.all_reduce(self._gradients, async_op=True)
         self.tables.update_sparse(self._decay_per_step)
         if exchange:
+            since = time.perf_counter()
             exchange.wait()
+            self.wishes = tuple(map(bool, self._votes.tolist()))  # type: ignore[assignment]
+            self._waited += time.perf_counter() - since
         for group in self._optimizer.param_groups:
             group["lr"] = rate_factor * self._config.learning_rate * group["boost"]
         self._optimizer.step()
         self._average.update()
         return loss.detach()
+
+    def waits(self) -> float:
+        """The seconds spent so far in exchanges with other workers."""
+        return self._waited + self.tables.waited
+
+    @property
+    def steps_remembered(self) -> int:
+        """How many of the latest steps `settled` may need. As many as half can be last batches of one row."""
+        return 2 * (self._recent.maxlen or 0)
+
+    def remember(self, inputs: Iterable[StepInput]) -> None:
+        self._recent.extend(given for given in inputs if given.batch.size > 1)
+
+    def dense_state(self) -> dict[str, Tensor]:
+        """All that every worker holds a copy of, by name. These are the live tensors."""
+        state = {f"network/{name}": tensor for name, tensor in self.network.state_dict().items()}
+        state |= {"tables": self.tables.dense.detach()} | {f"average/{k}": t for k, t in self._average.state.items()}
+        for number, kept in self._optimizer.state_dict()["state"].items():
+            state |= {f"optimizer/{number}/{name}": tensor for name, tensor in kept.items() if tensor is not None}
+        return state
+
+    def load_dense_state(self, saved: dict[str, Tensor]) -> None:
+        """Raises a KeyError that names any tensor which is missing, unknown or of another shape."""
+        described = self._optimizer.state_dict()
+        if kept := OPTIMIZER_STATE[self._config.optimizer]:  # which the optimiser would make only in its first step
+            weights = (weight for group in self._optimizer.param_groups for weight in group["params"])
+            described["state"] = {
+                number: {"step": torch.zeros(())} | {name: torch.zeros_like(weight) for name in kept}
+                for number, weight in enumerate(weights)
+            }
+        self._optimizer.load_state_dict(described)
+        live = self.dense_state()
+        for name in live.keys() | saved.keys():
+            if live[name].shape != saved[name].shape:
+                raise KeyError(name)
+            live[name].copy_(saved[name])
 
     @contextmanager
     def settled(self) -> Iterator[None]:
@@ -144,6 +200,8 @@ class Learner:
             buffer.copy_(kept)
 
     def _enter(self, given: StepInput) -> None:
+        # For a user's tower that draws from torch's generator.
+        torch.manual_seed(given.seed) if given.labels.is_cuda else torch.default_generator.manual_seed(given.seed)
         state = self._state
         state.filler, state.single_row = not given.batch.span, given.batch.size == 1
         state.row_keys, state.masks_drawn = given.row_keys, 0

@@ -1,93 +1,119 @@
-"""Epochs of steps with validations between them, then the test of the best weights."""
+"""Epochs of steps with validations and checkpoints between them, then the test of the best weights."""
 
 import math
 import time
+from collections.abc import Iterator
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from ctrdist.artifacts.model import ModelWriter
+from ctrdist.artifacts.checkpoints import Checkpoints
+from ctrdist.artifacts.model import BestModel
 from ctrdist.artifacts.run import RunFolder
+from ctrdist.artifacts.storage import Objects, reach
 from ctrdist.config import Config
 from ctrdist.data.batches import Shuffler
 from ctrdist.data.preparation import Store
 from ctrdist.data.threads import prefetch
-from ctrdist.errors import RunError
+from ctrdist.errors import RunError, StoppedError
 from ctrdist.progress import Meter, Note, Progress, silent
 from ctrdist.scoring.ranker import PAIR_COLUMNS, Ranker
-from ctrdist.scoring.scorer import DIVERGED, Scorer
+from ctrdist.scoring.scorer import DIVERGED
 from ctrdist.tasks import Metrics, merit
 from ctrdist.training.defaults import users_in_a_validation
 from ctrdist.training.hardware import tuned_process
-from ctrdist.training.learner import Learner
+from ctrdist.training.learner import Learner, StepInput
+from ctrdist.training.link import Link
+from ctrdist.training.pace import Pace
+from ctrdist.training.position import Position, Stretch
 from ctrdist.training.schedule import Plateau, annealing, validation_steps
 from ctrdist.workers import Workers
 
 
-def run_training(config: Config, store_folder: Path, workers: Workers, progress: Progress) -> None:
-    """What every worker runs. The leader reports progress and writes the curves and metrics."""
-    training = _Training(config, Store(store_folder), workers, progress if workers.leads else silent)
-    with tuned_process():  # only now, so that what setting up the tables frees goes back to the system
+def run_training(config: Config, store: Path, workers: Workers, progress: Progress, link: Link | None = None) -> None:
+    """What every worker runs, from the last checkpoint if there is one. The leader reports and writes the results."""
+    training = _Training(config, Store(store), workers, progress if workers.leads else silent, link or Link(store))
+    training.resume()
+    gpus = [workers.device] * (workers.device.type == "cuda")
+    # Only now, so that what setting up the tables frees goes back to the system.
+    with tuned_process(), torch.random.fork_rng(gpus):
         training.run()
 
 
 class _Training:
-    def __init__(self, config: Config, store: Store, workers: Workers, progress: Progress) -> None:
+    def __init__(self, config: Config, store: Store, workers: Workers, progress: Progress, link: Link) -> None:
         assert config.train.batch_size is not None
-        self._started = time.perf_counter()
-        self._config, self._store, self._workers, self._progress = config, store, workers, progress
+        self._started = self._checkpointed = time.perf_counter()
+        self._config, self._store, self._workers, self._progress, self._link = config, store, workers, progress, link
         self._folder = RunFolder(config.output)
         self._shuffler = Shuffler(store.rows("train"), config.train.batch_size, config.train.seed)
         self._steps_per_epoch = self._shuffler.steps_per_epoch
-        self._learner = Learner(config, store, self._steps_per_epoch, workers)
-        self._scorer = self._learner.scorer
-        self._writer = ModelWriter(self._folder.model, config, store.schema, store.folder, workers)
-        self._plateau = Plateau(config.train)
-        self._steps = self._rows = 0
-        self._step_seconds = 0.0
+        self._learner = Learner(config, store, self._steps_per_epoch, workers, link.cached)
+        self._model = BestModel(config, store.schema, reach(config.output, link.home), link.home, link.store, workers)
+        place = link.home(self._folder.checkpoint_place, config.checkpoint.path)
+        storage = place if isinstance(place, Objects) else reach(place, link.home)
+        self._checkpoints = Checkpoints(storage, config.checkpoint.keep, workers, progress)
+        self._plateau, self._at, self._pace = Plateau(config.train), Position(), Pace(workers, self._learner.waits)
+        self._loss = torch.zeros((), dtype=torch.float64, device=workers.device)
         self._best: dict[str, Any] = {}
 
-    def run(self) -> None:
+    def resume(self) -> None:
+        learner, workers = self._learner, self._workers
         self._describe()
-        for epoch in range(self._config.train.epochs):
-            self._run_epoch(epoch)
-            if self._plateau.exhausted:
-                self._progress(Note(f"Stopping: no gain in the last {self._config.train.patience} validations."))
-                break
-        metrics = {"valid": self._best["valid"]} if self._best else {}
+        if found := self._checkpoints.load_latest(learner.load_dense_state, learner.tables):
+            self._at = Position.model_validate(found)
+            self._plateau.state, self._started = self._at.plateau, self._started - self._at.seconds
+            learner.remember(self._inputs(max(self._at.steps - learner.steps_remembered, 0), self._at.steps))
+            self._progress(Note(f"Going on from step {self._at.steps:,}, at epoch {self._epochs:.2f}."))
+        # The model may be from after the checkpoint. It is replaced only by a better one.
+        workers.on_leader(partial(self._link.home, self._folder.rewind, self._at.curves))
+        self._best = self._model.validation()
+
+    def run(self) -> None:
+        config, learner = self._config, self._learner
+        while self._epochs < config.train.epochs and not self._plateau.exhausted:
+            self._run_epoch()
+        if self._plateau.exhausted:
+            self._progress(Note(f"Stopping: no gain in the last {config.train.patience} validations."))
+        validated = bool(len(self._store.rows("valid")))
         if not self._best:
-            self._progress(Note("There are no validation rows, so the last weights are kept."))
-            with self._learner.settled():
-                self._writer.save(self._learner.network, self._learner.tables)
-        del self._learner, self._scorer  # frees the tables before the saved ones are mapped
-        saved = Scorer.load(self._folder.model, self._workers.device, verify=False)
+            cause = "No sound model was saved" if validated else "There are no validation rows"
+            self._progress(Note(f"{cause}, so the last weights are kept."))
+            with learner.settled():
+                point = self._validate({"step": self._at.steps, "epoch": self._epochs}) if validated else {}
+                self._model.save(learner.network, learner.tables, point)
+                self._best = point
+        self._model.restore(learner.network, learner.tables)
+        metrics = {"valid": self._best["valid"]} if self._best else {}
         if len(test := self._store.rows("test")):
-            metrics["test"] = saved.evaluate(test, self._workers, Meter("Testing", self._progress))
-        if users := self._config.train.ranked_users:
-            ranker = Ranker(saved, self._workers)
+            metrics["test"] = learner.scorer.evaluate(test, self._workers, Meter("Testing", self._progress))
+        if users := config.train.ranked_users:
+            ranker = Ranker(learner.scorer, self._workers)
             metrics = {split: found | self._rank(ranker, split, users) for split, found in metrics.items()}
         metrics["data"] = self._store.manifest.rows.model_dump()
         metrics["train"] = {
-            "rows_per_second": self._rows / self._step_seconds,
+            "rows_per_second": self._at.validated.rows / self._at.validated.seconds,
             "seconds": time.perf_counter() - self._started,
-            "rows": self._rows,
-            "steps": self._steps,
-            "epochs": self._steps / self._steps_per_epoch,
+            "rows": self._at.validated.rows,
+            "steps": self._at.steps,
+            "epochs": self._epochs,
             "best_epoch": self._best.get("epoch"),
             "workers": self._workers.size,
-            "precision": self._config.train.precision,
+            "precision": config.train.precision,
         }
-        if self._workers.leads:
-            self._folder.finish(metrics)
+        self._workers.on_leader(partial(self._link.home, self._folder.finish, metrics))
+        self._checkpoints.clear()
 
-    def _rank(self, ranker: Ranker, split: str, users: int) -> Metrics:
-        pairs = self._store.rows(split).read_columns(*PAIR_COLUMNS)
-        return ranker.evaluate(pairs, users, Meter("Ranking", self._progress, "users"))
+    @property
+    def _epochs(self) -> float:
+        return self._at.steps / self._steps_per_epoch
 
     @property
     def _rate_factor(self) -> float:
-        return self._plateau.rate_factor * annealing(self._config.train, self._steps / self._steps_per_epoch)
+        return self._plateau.rate_factor * annealing(self._config.train, self._epochs)
 
     def _describe(self) -> None:
         tables, train, size = self._learner.tables, self._config.train, self._workers.size
@@ -102,51 +128,106 @@ class _Training:
         if self._store.schema.text and not self._learner.network.tower.documents:
             self._progress(Note(f"{self._config.model.name} does not read the reviews."))
 
-    def _run_epoch(self, epoch: int) -> None:
-        workers, learner = self._workers, self._learner
-        checks = validation_steps(self._steps_per_epoch, self._config.train.validations_per_epoch)
-        batches = enumerate(self._shuffler.epoch(epoch, workers.rank, workers.size), self._steps)
+    def _inputs(self, first: int, stop: int) -> Iterator[StepInput]:
+        """Those of the steps from `first` up to `stop`, counted over all epochs."""
+        while first < stop:
+            epoch, start = divmod(first, self._steps_per_epoch)
+            for batch in islice(
+                self._shuffler.epoch(epoch, self._workers.rank, self._workers.size, start), stop - first
+            ):
+                yield self._learner.prepare(batch, first)
+                first += 1
+
+    def _run_epoch(self) -> None:
+        at, learner, settings, steps = self._at, self._learner, self._config.checkpoint, self._steps_per_epoch
+        checks = validation_steps(steps, self._config.train.validations_per_epoch)
+        epoch, done = divmod(at.steps, steps)
         meter = Meter(f"Epoch {epoch + 1}/{self._config.train.epochs}", self._progress)
-        loss, rows, since = torch.zeros((), dtype=torch.float64, device=workers.device), 0, time.perf_counter()
-        for step, given in enumerate(prefetch(learner.prepare(batch, number) for number, batch in batches), 1):
-            loss += learner.step(given, self._rate_factor)
-            rows += given.batch.size
-            self._steps += 1
-            meter.add(given.batch.size, step / self._steps_per_epoch)
+        inputs = self._pace.timing(prefetch(self._inputs(at.steps, (epoch + 1) * steps)))
+        self._pace.resume()
+        for step, (given, upcoming) in enumerate(_with_next(inputs), done + 1):
+            overdue = time.perf_counter() - self._checkpointed >= (settings.every_seconds or math.inf)
+            pauses = step in checks or bool(settings.every_steps and (at.steps + 1) % settings.every_steps == 0)
+            learner.wishes = overdue, self._link.stop_asked() or at.steps + 1 == settings.stop_at_step
+            self._loss += learner.step(given, self._rate_factor, upcoming)
+            at.steps, at.latest.rows = at.steps + 1, at.latest.rows + given.batch.size
+            meter.add(given.batch.size, step / steps)
+            overdue, stops = learner.wishes
+            if not (pauses or overdue or stops):
+                continue
+            self._close_stretch()
             if step in checks:
-                mean_loss = float(workers.total(loss)) / rows  # waits for the device, so the time below is true
-                seconds = time.perf_counter() - since
                 with learner.settled():
-                    self._check(mean_loss, rows, seconds)
-                if self._plateau.exhausted:
-                    break
-                loss, rows, since = loss.zero_(), 0, time.perf_counter()
+                    self._check()
+            if stops or overdue or (settings.every_steps and at.steps % settings.every_steps == 0):
+                self._checkpoint(stops=stops)
+            if self._plateau.exhausted:
+                break
+            self._pace.resume()
+        learner.tables.finish_exchanges()
         meter.finish()
 
-    def _check(self, loss: float, rows: int, seconds: float) -> None:
-        """Validates after a stretch of training, and saves the weights if they are the best so far."""
-        if not math.isfinite(loss):
+    def _close_stretch(self) -> None:
+        self._at.latest.loss += float(self._workers.total(self._loss))  # waits for the device, so the time is true
+        self._at.latest.seconds += self._pace.pause()
+        self._loss.zero_()
+        if not math.isfinite(self._at.latest.loss):
             raise RunError(DIVERGED)
-        self._rows += rows
-        self._step_seconds += seconds
-        point: dict[str, Any] = {
-            "step": self._steps,
-            "epoch": self._steps / self._steps_per_epoch,
-            "train_loss": loss,
+
+    def _checkpoint(self, *, stops: bool) -> None:
+        at, learner = self._at, self._learner
+        at.plateau, at.seconds = self._plateau.state, time.perf_counter() - self._started
+        self._checkpoints.save(at.steps, at.model_dump(mode="json"), learner.dense_state(), learner.tables)
+        self._checkpointed = time.perf_counter()
+        if stops:
+            learner.tables.finish_exchanges()
+            self._progress(Note(f"Saved a checkpoint at step {at.steps:,}. The same command goes on from there."))
+            raise StoppedError(f"{self._folder.path} stopped at step {at.steps:,}, before its end")
+
+    def _check(self) -> None:
+        """Validates after a stretch of training, and saves the weights if they are the best so far."""
+        at, stretch = self._at, self._at.latest
+        at.validated = Stretch(rows=at.validated.rows + stretch.rows, seconds=at.validated.seconds + stretch.seconds)
+        at.latest, speed = Stretch(), stretch.rows / stretch.seconds
+        point: dict[str, Any] = {"step": at.steps, "epoch": self._epochs}
+        timing, pace = self._pace.report()
+        training = {
+            "train_loss": stretch.loss / stretch.rows,
             "rate_factor": self._rate_factor,
-            "rows_per_second": rows / seconds,
+            "rows_per_second": speed,
         }
-        line = f"epoch {point['epoch']:5.2f}  train loss {loss:.4f}"
-        if len(valid := self._store.rows("valid")):
-            point["valid"] = metrics = self._scorer.evaluate(valid, self._workers, Meter("Validating", self._progress))
-            if users := users_in_a_validation(self._config, self._store.schema):
-                metrics |= self._rank(Ranker(self._scorer, self._workers), "valid", users)
-            metrics, monitor = metrics | metrics.get("weighted", {}), str(self._config.train.monitor)
-            shown = dict.fromkeys([*self._scorer.task.headline, monitor])
+        line, best = f"epoch {self._epochs:5.2f}  train loss {training['train_loss']:.4f}", False
+        if len(self._store.rows("valid")):
+            metrics, monitor = self._monitored(self._validate(point)), str(self._config.train.monitor)
+            shown = dict.fromkeys([*self._learner.task.headline, monitor])
             line += "".join(f"  valid {key} {metrics[key]:.4f}" for key in shown if metrics.get(key) is not None)
-            if self._plateau.observe(merit(metrics, monitor)):
-                self._writer.save(self._learner.network, self._learner.tables)
+            best = self._plateau.observe(found := merit(metrics, monitor))
+            if not self._best or found > merit(self._monitored(self._best), monitor):
+                self._model.save(self._learner.network, self._learner.tables, point)
                 self._best = point
-        self._progress(Note(f"{line}  {rows / seconds:,.0f} rows/s{'  best' * (self._best is point)}"))
-        if self._workers.leads:
-            self._folder.add_to_curves(point)
+        self._progress(Note(f"{line}  {speed:,.0f} rows/s  {pace}{'  best' * best}"))
+        at.curves.append(point | training | timing)
+        self._workers.on_leader(partial(self._link.home, self._folder.add_to_curves, at.curves[-1]))
+
+    def _validate(self, point: dict[str, Any]) -> dict[str, Any]:
+        scorer = self._learner.scorer
+        point["valid"] = scorer.evaluate(self._store.rows("valid"), self._workers, Meter("Validating", self._progress))
+        if users := users_in_a_validation(self._config, self._store.schema):
+            point["valid"] |= self._rank(Ranker(scorer, self._workers), "valid", users)
+        return point
+
+    @staticmethod
+    def _monitored(point: dict[str, Any]) -> Metrics:
+        return dict(point["valid"] | point["valid"].get("weighted", {}))
+
+    def _rank(self, ranker: Ranker, split: str, users: int) -> Metrics:
+        pairs = self._store.rows(split).read_columns(*PAIR_COLUMNS)
+        return ranker.evaluate(pairs, users, Meter("Ranking", self._progress, "users"))
+
+
+def _with_next(inputs: Iterator[StepInput]) -> Iterator[tuple[StepInput, StepInput | None]]:
+    current = next(inputs, None)
+    while current is not None:
+        upcoming = next(inputs, None)
+        yield current, upcoming
+        current = upcoming

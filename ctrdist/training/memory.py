@@ -1,79 +1,138 @@
-"""Refusing a model that cannot fit, before the system would kill the process for it."""
+"""What a worker needs in memory, worked out before anything is allocated."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 import numpy as np
-import psutil
 import torch
 from torch import Tensor
 
+from ctrdist import layers
 from ctrdist.config import Config
 from ctrdist.data.preparation import Store
 from ctrdist.data.rows import IDS
 from ctrdist.data.store import BLOCK_ROWS
-from ctrdist.embeddings.layout import RowLayout
+from ctrdist.embeddings.layout import RowLayout, padded_width
 from ctrdist.errors import InstallError
-from ctrdist.layers import Document, Embedded, Sequence
+from ctrdist.layers import Document, Embedded
 from ctrdist.models import Network, choose_tower
+from ctrdist.schema import Schema
 from ctrdist.tasks import make_task
+from ctrdist.training.learner import OPTIMIZER_STATE
+from ctrdist.training.machines import Machine, room
 
-_CONTAINER_LIMITS = Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _MOST_BLOCKS_SAMPLED = 16
-_OPTIMIZER_COPIES = {"sgd": 0, "adagrad": 1, "rmsprop": 1, "adam": 2}
 
 
-def require_memory(config: Config, store: Store) -> None:
-    """Leaves out temporary tensors, so that a job which would fit is not refused."""
-    assert config.train.batch_size is not None and config.tables.dense_below is not None
-    (tower, options), schema = choose_tower(config.model), store.schema
-    with torch.device("meta"):
-        network = Network(
-            tower, options, schema, make_task(config.task, schema.ratings, config.train.negatives).outputs
+@dataclass(frozen=True)
+class Need:
+    bytes: int
+    part: str
+    advice: str
+
+
+class Footprint:
+    """One worker's needs. They leave out temporary tensors, so that a job which would fit is not refused.
+
+    `distinct` is about how many rows of each table a worker's part of a batch reads.
+    """
+
+    def __init__(self, config: Config, schema: Schema, rows: int, distinct: Mapping[str, int]) -> None:
+        assert config.tables.dense_below is not None
+        (tower, options), workers, self._config = choose_tower(config.model), config.cluster.workers, config
+        with torch.device("meta"):
+            network = Network(
+                tower, options, schema, make_task(config.task, schema.ratings, config.train.negatives).outputs
+            )
+        self.layout = layout = RowLayout(schema, network.row_shape)
+        self.dense_rows = layout.dense_rows(config.tables.dense_below)
+        self.stripe_rows = -(-(layout.rows - self.dense_rows) // workers)
+        self.stored_width = padded_width(layout.shape.width) if workers > 1 else layout.shape.width
+        self.sparse_ids = sum(count for name, count in distinct.items() if layout.tables[name].start >= self.dense_rows)
+        weights = {name: weight.numel() for name, weight in network.named_parameters()}
+        self.dense_bytes = 4 * sum(weights.values()) + layout.bytes(self.dense_rows)
+        # A dense weight comes with its gradient, its optimiser's state and its average.
+        copies = 2 + len(OPTIMIZER_STATE[config.train.optimizer]) + (config.train.average_steps > 1)
+        sizes = [key for key, value in options if _is_size(value)]
+        shrink = "lower " + " or ".join(f"model.{key}" for key in sizes) if sizes else "use fewer features"
+        narrow = "lower model.embedding_dim, " if network.row_shape.dim else ""
+        stripe = 4 * self.stripe_rows * (self.stored_width + (config.tables.optimizer == "rowwise_adagrad"))
+        batch = _activations(network.eval(), config, rows, sum(distinct.values()))
+        self.needs = {
+            "large_tables": Need(stripe, "the tables", f"{narrow}raise data.min_count, or set hash_buckets"),
+            "small_tables": Need(
+                copies * layout.bytes(self.dense_rows), "the tables that train densely", "lower tables.dense_below"
+            ),
+            "tower": Need(
+                4 * copies * sum(weights.values()),
+                f"the tower, most of all {max(weights, key=weights.__getitem__)}",
+                shrink,
+            ),
+            "batch": Need(batch, "a batch's activations", f"lower train.batch_size, or {shrink}"),
+        }
+
+    @property
+    def total(self) -> int:
+        return sum(need.bytes for need in self.needs.values())
+
+    def place(self, machines: Sequence[Machine]) -> float | None:
+        """None if every worker's share fits its device; or else the share of the large tables that a GPU can cache.
+
+        Refuses a job that fits neither way, before the system would kill it.
+        """
+        cluster = self._config.cluster
+        used = [(machine, count) for machine in machines if (count := room(machine, cluster))]
+        host, sharing = min(used, key=lambda entry: entry[0].memory / entry[1])
+        if cluster.device == "cpu":
+            if self.total * sharing > host.memory:
+                raise self._refusal(sharing, host.memory, f" on {host.name}" * bool(cluster.address))
+            return None
+        gpu = min(machine.gpu_memory for machine, _ in used)
+        if cluster.workers == 1 or not self.stripe_rows:
+            if self.total > gpu:
+                raise self._refusal(1, gpu, " on a GPU")
+            return None
+        from ctrdist.embeddings.sharded import plan_cache  # an optional dependency, and slow to import
+
+        free, width = gpu - self.total + self.needs["large_tables"].bytes, self.layout.shape.width
+        try:
+            return plan_cache(
+                self.stripe_rows, width, self._config.tables, self.sparse_ids, free, host.memory // sharing
+            )
+        except MemoryError:
+            raise self._refusal(1, gpu, f" on a GPU and {host.memory / sharing / 1e9:,.1f} GB on its host") from None
+
+    def _refusal(self, workers: int, memory: int, where: str) -> InstallError:
+        need = max(self.needs.values(), key=lambda need: need.bytes)
+        return InstallError(
+            f"{self._config.model.name} needs at least {workers * self.total / 1e9:,.1f} GB to train, and there are "
+            f"{memory / 1e9:,.1f} GB{where}. {workers * need.bytes / 1e9:,.1f} GB is for {need.part}; {need.advice}"
         )
-    layout, workers = RowLayout(schema, network.row_shape), config.cluster.workers
-    dense = layout.dense_rows(config.tables.dense_below)
-    # A dense weight comes with its gradient, its optimiser's state and its average, on every worker.
-    copies = workers * (2 + _OPTIMIZER_COPIES[config.train.optimizer] + (config.train.average_steps > 1))
-    weights = dict(network.named_parameters())
-    largest = max(weights, key=lambda name: weights[name].numel())
-    sizes = [key for key, value in options if _is_size(value)]
-    shrink = "lower " + " or ".join(f"model.{key}" for key in sizes) if sizes else "use fewer features"
-    narrow = "lower model.embedding_dim, " if network.row_shape.dim else ""
-    rows = min(config.train.batch_size, len(store.rows("train")))
-    needs = [
-        (layout.bytes(layout.rows - dense), "the tables", f"{narrow}raise data.min_count, or set hash_buckets"),
-        (copies * layout.bytes(dense), "the tables that train densely", "lower tables.dense_below"),
-        (4 * copies * sum(map(Tensor.numel, weights.values())), f"the tower, most of all {largest}", shrink),
-    ]
-    ids, network = _distinct_ids(store, rows), network.eval()
+
+
+def footprint_on(config: Config, store: Store) -> Footprint:
+    """Judges how many ids a batch holds by the first training rows."""
+    assert config.train.batch_size is not None
+    train = store.rows("train")
+    rows = -(-min(config.train.batch_size, len(train)) // config.cluster.workers)
+    first = train.read(np.arange(min(-(-rows // BLOCK_ROWS), len(train.block_sizes), _MOST_BLOCKS_SAMPLED)))
+    columns = zip(store.schema.single, first.array(IDS)[:rows].T, strict=True)
+    return Footprint(config, store.schema, rows, {field.table: len(np.unique(codes)) for field, codes in columns})
+
+
+def _activations(network: Network, config: Config, rows: int, ids: int) -> int:
+    width = network.row_shape.width
     per_row = _kept_for_each(partial(_run_tower, network)) // (2 if config.train.precision == "bfloat16" else 1)
     if not (network.pairs_from_rows and config.cluster.device == "cpu"):
-        per_row = max(per_row, layout.bytes(len(network.fields)))
-    per_id = 2 * layout.bytes(1) + _kept_for_each(lambda count: network.per_id(_blank(count, layout.shape.width)))
-    per_row *= 1 + (config.train.negatives or 0)
-    needs.append((rows * per_row + ids * per_id, "a batch's activations", f"lower train.batch_size, or {shrink}"))
-    total, memory = sum(size for size, _, _ in needs), _memory(config)
-    if total > memory:
-        size, part, advice = max(needs)
-        raise InstallError(
-            f"{config.model.name} needs at least {total / 1e9:,.1f} GB to train, and there are {memory / 1e9:,.1f} GB. "
-            f"{size / 1e9:,.1f} GB is for {part}; {advice}"
-        )
+        per_row = max(per_row, 4 * width * len(network.fields))
+    per_id = 8 * width + _kept_for_each(lambda count: network.per_id(_blank(count, width)))
+    return rows * (1 + (config.train.negatives or 0)) * per_row + ids * per_id
 
 
 def _is_size(value: object) -> bool:
     return type(value) is int or (isinstance(value, tuple) and bool(value) and type(value[0]) is int)
-
-
-def _distinct_ids(store: Store, rows: int) -> int:
-    """About how many table rows a batch reads, judged by the first training rows."""
-    train = store.rows("train")
-    first = train.read(np.arange(min(-(-rows // BLOCK_ROWS), len(train.block_sizes), _MOST_BLOCKS_SAMPLED)))
-    columns = zip(store.schema.single, first.array(IDS)[:rows].T, strict=True)
-    return sum({field.table: len(np.unique(codes)) for field, codes in columns}.values())
 
 
 def _blank(*sizes: int) -> Tensor:
@@ -83,7 +142,7 @@ def _blank(*sizes: int) -> Tensor:
 def _run_tower(network: Network, rows: int) -> Tensor:
     shape, fields, pairs = network.row_shape, network.fields, network.pairs_from_rows
     sequences = {
-        each.name: Sequence(
+        each.name: layers.Sequence(
             _blank(rows, each.max_length, shape.vectors * shape.dim), _blank(rows, each.max_length).bool()
         )
         for each in fields.sequences
@@ -115,10 +174,3 @@ def _kept_for_each(run: Callable[[int], Tensor]) -> int:
         return sum(storage.nbytes() for storage in storages.values())
 
     return (kept(4) - kept(2)) // 2
-
-
-def _memory(config: Config) -> int:
-    if config.cluster.device == "cuda":
-        return sum(torch.cuda.get_device_properties(gpu).total_memory for gpu in range(config.cluster.workers))
-    limits = [path.read_text().strip() for path in _CONTAINER_LIMITS if path.exists()]
-    return min([psutil.virtual_memory().total, *(int(limit) for limit in limits if limit.isdigit())])

@@ -24,6 +24,15 @@ class Plateau:
         return False
 
     @property
+    def state(self) -> tuple[float | None, int, float]:
+        return self._best if self._best > -math.inf else None, self._flat, self.rate_factor
+
+    @state.setter
+    def state(self, state: tuple[float | None, int, float]) -> None:
+        best, self._flat, self.rate_factor = state
+        self._best = -math.inf if best is None else best
+
+    @property
     def exhausted(self) -> bool:
         return self._config.patience is not None and self._flat >= self._config.patience
 

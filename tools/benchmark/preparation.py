@@ -16,7 +16,7 @@ import typer
 import yaml
 from harness import HERE, PEERS, Finished, Peers, install_peers, run
 
-from ctrdist.cluster.embedded import ray_environment
+from ctrdist.cluster.environment import for_private_ray
 from ctrdist.data.synthetic import write_criteo_log
 
 
@@ -34,7 +34,7 @@ def time_fuxictr(log: Path, peers: Path) -> Finished:
         tempfile.TemporaryDirectory(prefix="cd", dir="/tmp") as home,
         tempfile.TemporaryDirectory(dir=log.parent) as out,
     ):
-        environment = ray_environment(Path(home)) | {"PYTHONPATH": ""}
+        environment = for_private_ray(Path(home)) | {"PYTHONPATH": ""}
         return run([install_peers(peers), HERE / "fuxictr_prepare.py", log, out], environment)
 
 

@@ -1,6 +1,6 @@
 """From raw files to a cached store, on all cores and within a memory limit."""
 
-from ctrdist.data.preparation.building import prepare
+from ctrdist.data.preparation.building import build, is_prepared, prepare
 from ctrdist.data.preparation.manifest import Store
 
-__all__ = ["Store", "prepare"]
+__all__ = ["Store", "build", "is_prepared", "prepare"]

@@ -16,6 +16,7 @@ from ctrdist.data.preparation.gathering import gather_log
 from ctrdist.data.preparation.manifest import MANIFEST_FILE, SPLITS_FILE, STORE_FORMAT, Manifest, Store
 from ctrdist.data.preparation.scanning import scan
 from ctrdist.data.preparation.splitting import cut_times, split_rows
+from ctrdist.data.preparation.spreading import Elsewhere, scan_elsewhere
 from ctrdist.data.preparation.workshop import Workshop
 from ctrdist.data.preparation.writing import write_sets
 from ctrdist.data.store import RowSet
@@ -26,11 +27,33 @@ from ctrdist.progress import Note, Progress, silent
 
 def prepare(config: DataConfig, progress: Progress = silent) -> Store:
     """The store of a config's data, built unless it is in the cache."""
+    store = Store(build(config, progress))
+    for warning in store.manifest.warnings:
+        progress(Note(warning))
+    return store
+
+
+def is_prepared(config: DataConfig, *, missing_ok: bool = False) -> bool:
+    """With `missing_ok`, files that are not there are no error."""
+    try:
+        dataset = Dataset(config)
+    except DataError:
+        if missing_ok:
+            return False
+        raise
+    return (_folder(dataset, dataset.contents()) / MANIFEST_FILE).exists()
+
+
+def _folder(dataset: Dataset, contents: list[dict[str, str]]) -> Path:
+    return dataset.config.cache / f"v{STORE_FORMAT}-{dataset.fingerprint(contents)}"
+
+
+def build(config: DataConfig, progress: Progress, elsewhere: Elsewhere | None = None) -> Path:
     dataset = Dataset(config)
     cut_times(config)
     dataset.check_heads()
     contents = dataset.contents()
-    folder = config.cache / f"v{STORE_FORMAT}-{dataset.fingerprint(contents)}"
+    folder = _folder(dataset, contents)
     if not (folder / MANIFEST_FILE).exists():
         config.cache.mkdir(parents=True, exist_ok=True)
         lock = FileLock(folder.with_suffix(".lock"))
@@ -41,19 +64,18 @@ def prepare(config: DataConfig, progress: Progress = silent) -> Store:
             lock.acquire()
         try:
             if not (folder / MANIFEST_FILE).exists():
-                _build(dataset, contents, folder, progress)
+                _build(dataset, contents, folder, progress, elsewhere)
         finally:
             lock.release()
-    store = Store(folder)
-    for warning in store.manifest.warnings:
-        progress(Note(warning))
-    return store
+    return folder
 
 
-def _build(dataset: Dataset, contents: list[dict[str, str]], folder: Path, progress: Progress) -> None:
+def _build(
+    dataset: Dataset, contents: list[dict[str, str]], folder: Path, progress: Progress, elsewhere: Elsewhere | None
+) -> None:
     shop = Workshop(folder.with_suffix(".partial"), dataset.config.memory_limit, progress)
     try:
-        manifest = _run_stages(dataset, contents, shop)
+        manifest = _run_stages(dataset, contents, shop, elsewhere)
     except CtrdistError as error:
         # Mending the input or the config changes the fingerprint, so nothing here would be used again.
         if not isinstance(error, ReadError):
@@ -67,13 +89,19 @@ def _build(dataset: Dataset, contents: list[dict[str, str]], folder: Path, progr
     shop.folder.rename(folder)
 
 
-def _run_stages(dataset: Dataset, contents: list[dict[str, str]], shop: Workshop) -> Manifest:
+def _run_stages(
+    dataset: Dataset, contents: list[dict[str, str]], shop: Workshop, elsewhere: Elsewhere | None
+) -> Manifest:
     source, sides = dataset.source, {}
     for name, join in dataset.joins.items():
         fresh_folder(spools := shop.spool_path())
         sides[name] = read_side(source, name, join, dataset.side_inputs[name], spools)
     pieces = {
-        role: scan(role, inputs, dataset.parser(role, sides), shop) for role, inputs in dataset.inputs.items() if inputs
+        role: scan_elsewhere(role, inputs, dataset.parser(role, sides), shop, elsewhere, dataset.config.cache)
+        if elsewhere
+        else scan(role, inputs, dataset.parser(role, sides), shop)
+        for role, inputs in dataset.inputs.items()
+        if inputs
     }
     if Dataset(dataset.config).contents() != contents:
         raise DataError("an input file changed while it was being read; run again once it is complete")

@@ -1,7 +1,7 @@
 """The one pass over the raw inputs, which leaves their rows on disk as keyed pieces."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -19,12 +19,16 @@ from ctrdist.data.reading.inputs import read_inputs
 R = TypeVar("R")
 
 
-class _Scanned(BaseModel):
+class Scanned(BaseModel):
     """One block's pieces, by file name, with their numbers of rows."""
 
     pieces: dict[str, int]
     unlabelled: list[str]
     passed: Passed
+
+    @property
+    def files(self) -> list[str]:
+        return [*self.pieces, *self.unlabelled]
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,20 @@ class Pieces:
             yield rows, Keyed.load(self.paths[number]).between(rows.start - first, rows.stop - first)
 
 
+def write_block(folder: Path, name: str, block: Block, parser: RowParser) -> Scanned:
+    pieces, unlabelled, passed = dict[str, int](), list[str](), Passed()
+    for parsed in parser.parse(block):
+        passed = passed.then(parsed.passed, parser.source.label)
+        if len(parsed.chunk):
+            path = folder / f"{name}-{len(pieces)}.safetensors"
+            parsed.keyed.save(path)
+            pieces[path.name] = len(parsed.chunk)
+        if parsed.unlabelled is not None:
+            unlabelled.append(f"{name}-unlabelled-{len(unlabelled)}.safetensors")
+            Keyed(parsed.unlabelled, {}).save(folder / unlabelled[-1])
+    return Scanned(pieces=pieces, unlabelled=unlabelled, passed=passed)
+
+
 def scan(role: str, inputs: list[Input], parser: RowParser, shop: Workshop) -> Pieces:
     source, counts = parser.source, Counter[int]()
 
@@ -67,28 +85,23 @@ def scan(role: str, inputs: list[Input], parser: RowParser, shop: Workshop) -> P
             counts[number] += 1
             yield number, f"{role}-{number}-{counts[number]}", block
 
-    def write(name: str, block: Block) -> tuple[_Scanned, list[Path]]:
-        pieces, unlabelled, passed = dict[str, int](), list[str](), Passed()
-        for parsed in parser.parse(block):
-            passed = passed.then(parsed.passed, source.label)
-            if len(parsed.chunk):
-                path = shop.scratch / f"{name}-{len(pieces)}.safetensors"
-                parsed.keyed.save(path)
-                pieces[path.name] = len(parsed.chunk)
-            if parsed.unlabelled is not None:
-                unlabelled.append(f"{name}-unlabelled-{len(unlabelled)}.safetensors")
-                Keyed(parsed.unlabelled, {}).save(shop.scratch / unlabelled[-1])
-        files = [shop.scratch / file for file in (*pieces, *unlabelled)]
-        return _Scanned(pieces=pieces, unlabelled=unlabelled, passed=passed), files
+    def write(name: str, block: Block) -> tuple[Scanned, list[Path]]:
+        scanned = write_block(shop.scratch, name, block, parser)
+        return scanned, [shop.scratch / file for file in scanned.files]
 
-    def run(entry: tuple[int, str, Block]) -> tuple[int, float, _Scanned]:
+    def run(entry: tuple[int, str, Block]) -> tuple[int, float, Scanned]:
         number, name, block = entry
-        return number, block.fraction, shop.once(name, _Scanned, lambda: write(name, block))
+        return number, block.fraction, shop.once(name, Scanned, lambda: write(name, block))
 
+    return join_blocks(role, shop.map(run, named_blocks()), source.label, shop)
+
+
+def join_blocks(role: str, blocks: Iterable[tuple[int, float, Scanned]], label: str, shop: Workshop) -> Pieces:
+    """Each block comes with its input's number, and the share of all inputs that has been read with it."""
     meter, sizes, passed, current = shop.meter(f"Reading {role}"), dict[str, int](), Passed(), -1
     unlabelled: list[Path] = []
-    for number, fraction, scanned in shop.map(run, named_blocks()):
-        passed, current = passed.then(scanned.passed, source.label, same_file=number == current), number
+    for number, fraction, scanned in blocks:
+        passed, current = passed.then(scanned.passed, label, same_file=number == current), number
         sizes |= scanned.pieces
         unlabelled += [shop.scratch / file for file in scanned.unlabelled]
         meter.add(sum(scanned.pieces.values()), fraction)

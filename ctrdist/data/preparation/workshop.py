@@ -26,7 +26,7 @@ class Workshop:
     """The store is put together in `folder`, and `scratch` within it is removed at the end."""
 
     def __init__(self, folder: Path, memory_limit: int, progress: Progress) -> None:
-        self.folder, self.scratch, self._progress = folder, folder / "scratch", progress
+        self.folder, self.scratch, self.progress = folder, folder / "scratch", progress
         # Half of the memory is for the rows that threads hold, and half for sorting.
         self.sort_bytes = (memory_limit - _INTERPRETER_BYTES) // 2
         self.threads = max(min(pa.cpu_count(), self.sort_bytes // _THREAD_BYTES), 1)
@@ -35,7 +35,7 @@ class Workshop:
         fresh_folder(self.scratch / "spools")
 
     def meter(self, stage: str) -> Meter:
-        return Meter(stage, self._progress)
+        return Meter(stage, self.progress)
 
     def map(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         return in_parallel(work, items, self.threads)

@@ -1,0 +1,49 @@
+"""The actor, on the command's machine, through which workers report and reach its disk."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from ctrdist.cluster.messages import Message
+from ctrdist.errors import CtrdistError
+
+BEAT_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Beat:
+    attempt: str
+    rank: int
+    size: int
+    host: str
+    work_done: int
+    """Rises with each exchange that the worker enters, so the one that holds the others up has the lowest."""
+
+
+class Desk:
+    def __init__(self) -> None:
+        self._messages: list[Message] = []
+        self._beats: dict[int, tuple[Beat, float]] = {}
+        self._stop = False
+
+    def tell(self, message: Message) -> None:
+        self._messages.append(message)
+
+    def beat(self, beat: Beat) -> bool:
+        """Returns whether to save and stop."""
+        self._beats[beat.rank] = beat, time.monotonic()
+        return self._stop
+
+    def call(self, function: Callable[..., Any], *arguments: Any) -> tuple[Any, Exception | None]:
+        try:
+            return function(*arguments), None
+        except (OSError, CtrdistError) as error:
+            return None, error
+
+    def collect(self, stop: bool) -> tuple[list[Message], list[tuple[Beat, float]]]:
+        """New messages, and the last beat of each worker of the latest attempt, with its age in seconds."""
+        self._stop, count, now = stop, len(self._messages), time.monotonic()
+        messages = [self._messages.pop(0) for _ in range(count)]
+        beats = sorted(self._beats.copy().values(), key=lambda entry: entry[1])
+        return messages, [(beat, now - heard) for beat, heard in beats if beat.attempt == beats[-1][0].attempt]

@@ -1,0 +1,51 @@
+"""Bringing a store to this machine's own disk, since LMDB is unsafe on network file systems."""
+
+import socket
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from ctrdist.data.preparation.manifest import MANIFEST_FILE, SPLITS_FILE
+from ctrdist.errors import DataError
+from ctrdist.files import replacing
+from ctrdist.progress import Note, Progress
+
+_BYTES_AT_ONCE = 16 * 2**20
+
+
+def _sizes(folder: Path) -> dict[str, int]:
+    return {path.name: path.stat().st_size for path in folder.iterdir() if path.name != SPLITS_FILE}
+
+
+def _read(path: Path, start: int) -> bytes:
+    with path.open("rb") as file:
+        file.seek(start)
+        return file.read(_BYTES_AT_ONCE)
+
+
+def local_copy(folder: Path, home: Callable[..., Any], progress: Progress) -> Path:
+    """The store at `folder` on the machine where `home` calls functions. A copy cut short is taken up again."""
+    copy = folder.with_suffix(".copy")
+    if (folder / MANIFEST_FILE).exists():
+        return folder
+    try:
+        copy.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.with_suffix(".lock")):
+            sizes = home(_sizes, folder)
+            wanted = {name: size for name, size in sizes.items() if not (copy / name).exists()}
+            if wanted:
+                progress(
+                    Note(f"Copying {sum(wanted.values()) / 1e6:,.1f} MB of prepared data to {socket.gethostname()}.")
+                )
+            for name, size in wanted.items():
+                with replacing(copy / name) as scratch, scratch.open("wb") as file:
+                    for start in range(0, size, _BYTES_AT_ONCE):
+                        file.write(home(_read, folder / name, start))
+    except OSError as error:
+        raise DataError(
+            f"cannot copy the prepared data to {copy} on {socket.gethostname()} ({error.strerror or error}); "
+            "data.cache must be a folder that every node can write, on its own disk"
+        ) from None
+    return copy
