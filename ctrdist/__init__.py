@@ -1,4 +1,4 @@
-"""Click-through-rate models from a laptop to a cluster, with one config."""
+"""Click-through-rate and recommendation models from a laptop to a cluster, with one config."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

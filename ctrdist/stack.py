@@ -84,3 +84,8 @@ def sharding_advice(*, on_gpu: bool = False) -> str | None:
 def require_sharding(*, on_gpu: bool) -> None:
     if advice := sharding_advice(on_gpu=on_gpu):
         raise InstallError(f"more than one worker needs Ray and TorchRec, but {advice}")
+
+
+def require_ray() -> None:
+    if "ray" not in installed_versions():
+        raise InstallError(f"a cluster needs Ray, which is not installed. {how_to_install()}")

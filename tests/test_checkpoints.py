@@ -177,7 +177,7 @@ def test_a_full_disk_is_named_and_loses_nothing(job, whole, tmp_path):
     (disk := tmp_path / "small").mkdir()
     if subprocess.run(["unshare", "-rm", "mount", "-t", "tmpfs", "none", disk], capture_output=True).returncode:
         pytest.skip("a small disk cannot be mounted here")
-    (tmp_path / "job.yaml").write_text(yaml.safe_dump(job))
+    (tmp_path / "job.yaml").write_text(yaml.safe_dump(job, sort_keys=False))
     settings = [
         f"{key}={value}" for key, value in (BUSY | {"checkpoint.every_steps": 3, "checkpoint.path": disk}).items()
     ]

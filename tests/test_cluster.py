@@ -68,7 +68,7 @@ def test_two_nodes_that_share_neither_cache_nor_output_train_as_one_machine_does
         "cluster": {"workers": 2},
         "output": str(tmp_path / "private/run"),
     }
-    (tmp_path / "job.yaml").write_text(yaml.safe_dump(job))
+    (tmp_path / "job.yaml").write_text(yaml.safe_dump(job, sort_keys=False))
     environment = ENVIRONMENT | {"LAUNCH": str(LAUNCH)}
     result = subprocess.run(
         [LAB, tmp_path, "bash", "-c", SCRIPT],

@@ -41,7 +41,9 @@ def test_tables_go_to_host_memory_when_the_gpus_are_small_and_are_refused_when_t
 def test_a_cuda_plan_puts_one_fused_stripe_on_each_gpu(cached, kernel):
     from ctrdist.embeddings.sharded import sharding_plan
 
-    bags, _, plan = sharding_plan(204_184_588, 129, TablesConfig(), 64, 8, "cuda", cached)
+    bags, _, plan = sharding_plan(
+        204_184_588, 129, TablesConfig(), [torch.device("cuda", n % 8) for n in range(64)], cached
+    )
     assert all(weight.is_meta for weight in bags.parameters())
     shards = [shard for stripe in plan.values() for shard in stripe.sharding_spec.shards]
     assert [str(shard.placement) for shard in shards] == [f"rank:{rank}/cuda:{rank % 8}" for rank in range(64)]

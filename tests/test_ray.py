@@ -116,7 +116,7 @@ def test_no_process_outlives_the_command(command, number, status):
         os.killpg(run.pid, number)
         said = run.communicate(timeout=30)[1]
         assert "Traceback" not in said
-        assert ("Saved a checkpoint" in said) == (number == signal.SIGINT)
+        assert ("saved a checkpoint" in said) == (number == signal.SIGINT)
         assert run.returncode == status
         deadline = time.monotonic() + (20 if number == signal.SIGKILL else 0)
         while (alive(family) or Path(private).exists()) and time.monotonic() < deadline:
@@ -143,8 +143,8 @@ def test_a_dead_worker_is_started_again_until_the_limit(command):
 
 def test_a_stuck_worker_is_named(command):
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
-    settings = ["model=example_towers:Hangs", "cluster.timeout=25"]
+    settings = ["model=example_towers:Hangs", "cluster.timeout=20"]
     result = subprocess.run(
         [*ISOLATED, *command, *settings], env=environment, capture_output=True, text=True, timeout=240
     )
-    assert re.search(r"error: worker 1 on .* has been stuck for 25 s", result.stderr), result.stderr
+    assert re.search(r"error: worker 1 on .* has been stuck for 20 s", result.stderr), result.stderr

@@ -1,5 +1,5 @@
 # The anime set. Set data.root to the folder of rating.csv and anime.csv.
-# With the settings of accdn's recipe for MovieLens-1M, and not tuned further.
+# Not tuned: these settings suited accdn on MovieLens-1M with the default four negatives.
 data: {preset: anime}
 task: grades
 model: {name: fm, embedding_dim: 32}

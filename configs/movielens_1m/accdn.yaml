@@ -9,12 +9,13 @@ model:
   hidden: [64, 32]
   products: true
 train:
-  epochs: 5
+  epochs: 4
+  negatives: 10
   batch_size: 1024
   learning_rate: 0.005
   anneal: cosine
   validations_per_epoch: 1
   plateau_patience: null
   patience: null
-tables: {init_std: 0.03, l2: 0.00002}
+tables: {init_std: 0.03, l2: 0.00003}
 output: runs/movielens_1m-accdn

@@ -1,5 +1,5 @@
 # MovieLens-1M. Set data.root to the folder of ratings.dat, users.dat and movies.dat.
-# With the settings of accdn's recipe for MovieLens-1M, and not tuned further.
+# Not tuned: these settings suited accdn on MovieLens-1M with the default four negatives.
 data: {preset: movielens_1m}
 task: grades
 model: {name: deepfm, embedding_dim: 32, hidden: [64, 32]}

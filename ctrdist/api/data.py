@@ -26,6 +26,7 @@ from ctrdist.data.reading.files import find_inputs
 from ctrdist.errors import ConfigError
 from ctrdist.files import write_text
 from ctrdist.progress import Progress, silent
+from ctrdist.stack import require_ray
 
 
 def init(
@@ -71,6 +72,7 @@ def prepared(job: Config, progress: Progress) -> preparation.Store:
     )
     spread = job.cluster.address and not in_memory and len(find_inputs(job.data.train, job.data.root)) > 1
     if spread and not preparation.is_prepared(job.data):
+        require_ray()
         calls.prepare_on_cluster(job, progress)
     return preparation.prepare(job.data, progress)
 

@@ -8,7 +8,7 @@ import psutil
 from ctrdist.cluster import calls
 from ctrdist.errors import ConfigError
 from ctrdist.progress import Progress
-from ctrdist.stack import require_sharding
+from ctrdist.stack import require_ray
 
 _SHORTEST_TOKEN = 16
 
@@ -33,5 +33,5 @@ def run_node(
     if ip not in own or ipaddress.ip_address(ip).is_loopback:
         others = ", ".join(each for each in own if not ipaddress.ip_address(each).is_loopback) or "it has none"
         raise ConfigError(f"--ip must be an address by which other machines reach this one ({others}), not {ip}")
-    require_sharding(on_gpu=False)
+    require_ray()
     calls.run_node({"ip": ip, "port": port, "join": join, "cpus": cpus, "gpus": gpus}, token, progress, stop_asked)

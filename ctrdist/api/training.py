@@ -11,10 +11,10 @@ from ctrdist.artifacts.run import RunFolder, identity
 from ctrdist.cluster import calls
 from ctrdist.config import Config, ConfigLike, Overrides, load_config
 from ctrdist.data import preparation
-from ctrdist.errors import ConfigError
+from ctrdist.errors import ConfigError, StoppedError
 from ctrdist.models.catalog import search_working_directory
 from ctrdist.progress import Note, Progress, silent
-from ctrdist.stack import installed_versions, require_sharding
+from ctrdist.stack import installed_versions, require_ray, require_sharding
 from ctrdist.training.defaults import resolve_for_data, resolve_hardware
 from ctrdist.training.link import Link, deferred_signals
 from ctrdist.training.loop import run_training
@@ -45,16 +45,18 @@ def train(config: ConfigLike, overrides: Overrides = (), *, progress: Progress =
         if folder.finished:
             progress(Note(f"{folder.path} has already finished; these are its results."))
         else:
-            cached = footprint_on(job, store).place(machines)
+            # A cluster's head may have no GPU, without which TorchRec's planner for them does not load.
+            if not (job.cluster.address and job.cluster.device == "cuda"):
+                footprint_on(job, store).place(machines)
             # Saved as it was asked for, so that the run's config can go on with other workers.
             folder.begin(job.model_copy(update={"cluster": asked.cluster}), _record(wanted, store))
-            _launch(job, store, folder, cached, progress)
+            _launch(job, store, folder, machines, progress)
     return Run(folder.path, None if job.cluster.address else job.cluster.device)
 
 
 def _machines(job: Config) -> list[Machine]:
     if job.cluster.address:
-        require_sharding(on_gpu=False)
+        require_ray()
         return calls.survey(job.cluster)
     if job.cluster.cpus_per_worker and job.cluster.workers == 1:
         raise ConfigError("cluster.cpus_per_worker is for workers that Ray starts; for one, set OMP_NUM_THREADS")
@@ -71,10 +73,16 @@ def _record(wanted: dict[str, Any], store: preparation.Store) -> dict[str, Any]:
     }
 
 
-def _launch(job: Config, store: preparation.Store, folder: RunFolder, cached: float | None, progress: Progress) -> None:
+def _launch(
+    job: Config, store: preparation.Store, folder: RunFolder, machines: list[Machine], progress: Progress
+) -> None:
     with deferred_signals() as stop_asked:
-        if job.cluster.uses_ray:
-            calls.train_on_workers(job, store.folder, folder.ray_log, progress, stop_asked, cached)
-        else:
-            alone = Workers(device=torch.device(job.cluster.device or "cpu"))
-            run_training(job, store.folder, alone, progress, Link(store.folder, stop_asked))
+        try:
+            if job.cluster.uses_ray:
+                calls.train_on_workers(job, store.folder, folder.ray_log, progress, stop_asked, machines)
+            else:
+                alone = Workers(device=torch.device(job.cluster.device or "cpu"))
+                run_training(job, store.folder, alone, progress, Link(store.folder, stop_asked))
+        except StoppedError as stop:
+            progress(Note(f"{stop} The same command goes on from the last checkpoint."))
+            raise

@@ -12,6 +12,7 @@ import tempfile
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -42,11 +43,11 @@ def prepare_on_cluster(config: Config, progress: Progress) -> None:
 
 
 def train_on_workers(
-    config: Config, store: Path, log: Path, progress: Progress, stop_asked: Callable[[], bool], cached: float | None
+    config: Config, store: Path, log: Path, progress: Progress, stop_asked: Callable[[], bool], machines: list[Machine]
 ) -> None:
     progress(Note(f"Starting {config.cluster.workers} Ray worker{'s' * (config.cluster.workers > 1)}."))
     settings = (lambda _: environment.for_client()) if config.cluster.address else environment.for_private_ray
-    request = {"config": config.model_dump(mode="json"), "store": str(store), "cached": cached}
+    request = {"config": config.model_dump(mode="json"), "store": str(store), "machines": list(map(asdict, machines))}
     _call("train", request, settings, progress, log, stop_asked)
 
 

@@ -19,6 +19,7 @@ from ctrdist.cluster.watch import SILENT_SECONDS, Watch
 from ctrdist.cluster.worker import SharedDevices, WorkerJob, run_worker
 from ctrdist.config import Config
 from ctrdist.progress import Note
+from ctrdist.training.machines import Machine
 
 # Rows and weights never pass through a private Ray's object store. Left alone, it would reserve a third of the memory.
 _OBJECT_STORE_BYTES = 100 * 2**20
@@ -40,7 +41,8 @@ def fit(call: Call) -> None:
             _temp_dir=str(call.private),
         )
     desk = ray.remote(Desk).options(max_concurrency=_CALLS_AT_ONCE + cluster.workers, **joining.on_node()).remote()
-    job = WorkerJob(config, Path(call.request["store"]), call.request["cached"], call.private, desk)
+    machines = [Machine(**each) for each in call.request["machines"]]
+    job = WorkerJob(config, Path(call.request["store"]), machines, call.private, desk)
     elastic = cluster.min_workers not in (None, cluster.workers)
     trainer = DataParallelTrainer(
         partial(run_worker, job),
@@ -81,7 +83,7 @@ def _supervise(call: Call, desk: "ray.actor.ActorHandle", config: Config) -> Non
                 return
             call.tell(message)
         if call.stop.is_set() and all(age > SILENT_SECONDS for _, age in beats):
-            raise errors.StoppedError(f"{config.output} stopped while no worker was running")
+            raise errors.StoppedError("Training stopped while no worker was running.")
         if verdict := watch.verdict(beats, time.monotonic()):
             raise errors.ClusterError(f"{verdict}. The same command goes on from the last checkpoint")
         time.sleep(0.1)

@@ -25,6 +25,7 @@ from ctrdist.cluster.environment import restore_home
 from ctrdist.cluster.messages import Failure, Message
 from ctrdist.config import Config
 from ctrdist.errors import CtrdistError
+from ctrdist.training.machines import Machine
 
 _LOST_CONTACT = re.compile(r"(?i)gloo|nccl|cuda error|connection|socket|RayError|Dist\w*Error")
 
@@ -47,7 +48,7 @@ class WorkerJob:
 
     config: Config
     store: Path
-    cached: float | None
+    machines: list[Machine]
     private: Path
     desk: Any
 
@@ -131,7 +132,7 @@ def _train(job: WorkerJob, attempt: str, reporter: _Reporter) -> None:
     with Workers.join(meeting, rank, size, device) as workers:
         group: Any = torch.distributed.group.WORLD
         reporter.exchanges = group._get_sequence_number_for_group
-        link = Link(job.store, reporter.stop_asked.is_set, home, job.cached)
+        link = Link(job.store, reporter.stop_asked.is_set, home, job.machines)
         run_training(job.config, store, workers, reporter.tell, link)
         reporter.exchanges = lambda: 0
 

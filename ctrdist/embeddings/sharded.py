@@ -62,14 +62,19 @@ def _padding_scale(config: TablesConfig, width: int) -> float:
 
 
 def sharding_plan(
-    count: int, width: int, config: TablesConfig, workers: int, on_node: int, device: str, cached: float | None
+    count: int, width: int, config: TablesConfig, devices: list[torch.device], cached: float | None
 ) -> tuple[EmbeddingBagCollection, EmbeddingBagCollectionSharder, Any]:
-    """Stripe r on worker r. It needs no device."""
+    """Stripe r on worker r's device, which need not exist."""
+    workers = len(devices)
     bags, sharder = _stripes(count, width, workers), _sharder(config, width, cached)
     # Without a fused kernel, a plan silently takes the dense one and the tables never move.
     kernel = "fused_uvm_caching" if cached else "fused"
     placement = {f"stripe_{rank}": table_wise(rank, compute_kernel=kernel) for rank in range(workers)}
-    plan = construct_module_sharding_plan(bags, placement, sharder, on_node, workers, device)
+    plan = construct_module_sharding_plan(bags, placement, sharder, workers, workers, devices[0].type)
+    # TorchRec would work out each GPU's number from the rank, which holds only if all nodes are alike.
+    for rank, device in enumerate(devices):
+        (shard,) = plan[f"stripe_{rank}"].sharding_spec.shards
+        shard.placement = torch.distributed._remote_device(f"rank:{rank}/{device}")
     return bags, sharder, plan
 
 
@@ -104,13 +109,7 @@ class ShardedRows:
         self._workers, self._width, self._padded_width, self._cached = workers, width, padded_width(width), cached
         self._padding_scale = _padding_scale(config, width)
         self._keys = [f"stripe_{rank}" for rank in range(workers.size)]
-        bags, sharder, plan = sharding_plan(
-            count, width, config, workers.size, workers.size, workers.device.type, cached
-        )
-        for shard in (shard for stripe in plan.values() for shard in stripe.sharding_spec.shards):
-            # TorchRec would work out each GPU's number from the rank, which holds only if all nodes are alike.
-            if shard.placement.rank() == workers.rank:
-                shard.placement = torch.distributed._remote_device(f"rank:{workers.rank}/{workers.device}")
+        bags, sharder, plan = sharding_plan(count, width, config, workers.everyones(workers.device), cached)
         set_gradient_division(False)  # the loss is already divided by the global batch's size
         self._bags = DistributedModelParallel(
             bags, device=workers.device, plan=ShardingPlan({"": plan}), sharders=[sharder], init_data_parallel=False

@@ -2,7 +2,7 @@
 
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import Any
 
 from ctrdist.artifacts.storage import Home, here
 from ctrdist.errors import StoppedError
+from ctrdist.training.machines import Machine
 
 
 @dataclass(frozen=True)
@@ -18,8 +19,7 @@ class Link:
     """The prepared data on the command's machine."""
     stop_asked: Callable[[], bool] = lambda: False
     home: Home = here
-    cached: float | None = None
-    """The share of the large tables that a GPU caches, if they lie in host memory."""
+    machines: Sequence[Machine] = ()
 
 
 @contextmanager

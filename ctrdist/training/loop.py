@@ -27,6 +27,7 @@ from ctrdist.training.defaults import users_in_a_validation
 from ctrdist.training.hardware import tuned_process
 from ctrdist.training.learner import Learner, StepInput
 from ctrdist.training.link import Link
+from ctrdist.training.memory import footprint_on
 from ctrdist.training.pace import Pace
 from ctrdist.training.position import Position, Stretch
 from ctrdist.training.schedule import Plateau, annealing, validation_steps
@@ -51,7 +52,11 @@ class _Training:
         self._folder = RunFolder(config.output)
         self._shuffler = Shuffler(store.rows("train"), config.train.batch_size, config.train.seed)
         self._steps_per_epoch = self._shuffler.steps_per_epoch
-        self._learner = Learner(config, store, self._steps_per_epoch, workers, link.cached)
+        cached = None
+        if workers.device.type == "cuda" and link.machines:  # only now is it known how many workers an elastic job has
+            started = config.model_copy(update={"cluster": config.cluster.model_copy(update={"workers": workers.size})})
+            cached = workers.on_leader(lambda: footprint_on(started, store).place(link.machines))
+        self._learner = Learner(config, store, self._steps_per_epoch, workers, cached)
         self._model = BestModel(config, store.schema, reach(config.output, link.home), link.home, link.store, workers)
         place = link.home(self._folder.checkpoint_place, config.checkpoint.path)
         storage = place if isinstance(place, Objects) else reach(place, link.home)
@@ -181,8 +186,7 @@ class _Training:
         self._checkpointed = time.perf_counter()
         if stops:
             learner.tables.finish_exchanges()
-            self._progress(Note(f"Saved a checkpoint at step {at.steps:,}. The same command goes on from there."))
-            raise StoppedError(f"{self._folder.path} stopped at step {at.steps:,}, before its end")
+            raise StoppedError(f"Training stopped at step {at.steps:,}, and saved a checkpoint there.")
 
     def _check(self) -> None:
         """Validates after a stretch of training, and saves the weights if they are the best so far."""

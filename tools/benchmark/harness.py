@@ -52,7 +52,7 @@ def anonymous_gb(process: psutil.Process) -> list[float]:
     return sizes
 
 
-def run(command: list[Any], environment: dict[str, str] | None = None) -> Finished:
+def run(command: list[Any], environment: dict[str, str] | None = None, status: int = 0) -> Finished:
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as log:
         started, peak = time.perf_counter(), (0.0, 0.0)
         process = psutil.Popen(
@@ -69,6 +69,6 @@ def run(command: list[Any], environment: dict[str, str] | None = None) -> Finish
             end_session(process.pid)
         output.seek(0)
         log.seek(0)
-        if process.returncode:
+        if process.returncode != status:
             sys.exit(f"{command} failed:\n{log.read()[-3000:]}")
-        return Finished(output.read().splitlines()[-1], seconds, peak)
+        return Finished((output.read().splitlines() or [""])[-1], seconds, peak)
