@@ -252,3 +252,15 @@ def test_a_drafted_config_for_ratings_trains_and_recommends(tmp_path):
     run = ctrdist.train(config, {"data.cache": tmp_path / "cache", "output": tmp_path / "run", "train.epochs": 1})
     assert [row["title"] == f"The {row['item']}" for row in run.recommend("u1", 3)] == [True] * 3
     assert run.config.task == "grades"
+
+
+def test_a_short_header_serves_where_training_files_had_none(job, tmp_path):
+    lines = ["::".join(map(str, row.values())) for row in TRAIN]
+    (tmp_path / "ratings.dat").write_text("\n".join(lines))
+    files = {"data.train": str(tmp_path / "ratings.dat"), "data.columns": list(TRAIN[0]), "output": tmp_path / "run"}
+    run = ctrdist.train(job, files)
+    (tmp_path / "pairs.csv").write_text("user,item\nu1,i2\n")
+    (tmp_path / "items.csv").write_text("item\ni2\n")
+    assert run.predict(tmp_path / "pairs.csv") == run.predict([{"user": "u1", "item": "i2"}])
+    for name in ("pairs.csv", "items.csv"):
+        assert run.recommend("u1", events=tmp_path / name) == run.recommend("u1", events=[{"item": "i2"}])

@@ -4,6 +4,7 @@ Each worker owns one fused table, which holds every n-th row of all large tables
 load whatever the tables' sizes, and makes one exchange serve them all.
 """
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -83,6 +84,7 @@ def plan_cache(rows: int, width: int, config: TablesConfig, ids: int, gpu_bytes:
 
     Raises a MemoryError if it fits nowhere.
     """
+    logging.getLogger(Topology.__module__).setLevel(logging.ERROR)  # it warns of any topology that it did not detect
     bags = _stripes(rows, width, 1)
     if config.optimizer == "rowwise_adagrad":
         for weight in bags.parameters():

@@ -96,7 +96,9 @@ def find_header(file: File, layout: Layout, wanted: Wanted) -> Header | None:
 
     candidates = [entry for entry in head if _could_be_names(entry.names[:MAX_COLUMNS])]
     best = max(candidates, key=lambda entry: (named(entry), _filled(entry.names) > 1), default=None)
-    if best and named(best) > (len(known) // 2 if layout.columns else 0):
+    required = set(map(plain_name, wanted.required))
+    enough = min(len(known) // 2 + 1, len(known & required) or len(known)) if layout.columns else 1
+    if best and named(best) >= enough:
         for above in head:
             alike = above.dialect == best.dialect and len(above.names) == len(best.names)
             if above.line < best.line and alike and len(best.names) < 2 * _filled(above.names) - 1:
