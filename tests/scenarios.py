@@ -19,7 +19,7 @@ from ctrdist.config import load_config
 from ctrdist.data.batches import Shuffler
 from ctrdist.data.rows import Rows
 from ctrdist.errors import StoppedError
-from ctrdist.progress import silent
+from ctrdist.progress import Meter, silent
 from ctrdist.scoring.scorer import global_metrics
 from ctrdist.tasks import Click
 from ctrdist.training.defaults import resolve_for_data, resolve_hardware
@@ -147,6 +147,34 @@ def stop_and_resume(job, folder, workers):
     return results
 
 
+KEYED = {
+    "data.user": "user",
+    "data.item": "serial",
+    "data.features": {"user": {}, "serial": {}},
+    "data.test": "keyed.csv",
+}
+KEYED |= {
+    "data.train": "part-*.csv",
+    "data.valid": "serial.csv",
+    "tables.init_std": 0.5,
+    "train.ranked_users": 0,
+} | _SPARSE
+
+
+def keyed_scores(job, workers):
+    """An untrained model's outputs, by the key of each row that this worker scored, and the metrics of all workers'."""
+    config, store = resolved(job, KEYED)
+    scorer, meter = Learner(config, store, 1, workers).scorer, Meter("", silent)
+    shares = {split: scorer.score_share(store.rows(split), workers, meter) for split in ("valid", "test")}
+    found = {
+        split: list(
+            zip(*(rows.array(key).tolist() for key in ("user", "item", "labels")), outputs[:, 0].tolist(), strict=True)
+        )
+        for split, (outputs, rows) in shares.items()
+    }
+    return found | {"metrics": scorer.evaluate(store.rows("test"), workers, meter)}
+
+
 def run_worker(rank, size, job, rated, folder, compile_too):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
@@ -175,6 +203,7 @@ def run_all(workers, job, rated, folder, compile_too):
         results["saved"] = whole_run(job, PLAIN_CASES["sgd, some tables dense"] | overrides, workers)
     with mock.patch("ctrdist.artifacts.checkpoints.SHARD_BYTES", 200):
         results["resumed"] = stop_and_resume(job, folder, workers)
+    results["keyed"] = keyed_scores(job, workers)
     mine = np.array_split(np.array([[0.1, 0], [0.2, 1], [0.8, 0], [0.9, 1]]), size)[rank]
     logits, truth = np.log(mine[:, :1] / (1 - mine[:, :1])), Rows({"labels": mine[:, 1]})
     results["auc"] = global_metrics(Click(), logits, truth, workers)["auc"]

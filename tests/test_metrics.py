@@ -14,6 +14,7 @@ from sklearn.metrics import (
 )
 from torch.distributions import Bernoulli, kl_divergence
 
+from ctrdist.auc import grouped_auc
 from ctrdist.tasks import Click, merit
 
 CLICK = Click()
@@ -71,3 +72,12 @@ def test_one_class_gives_a_message_and_is_judged_by_log_loss(label):
     assert metrics["auc"] is None
     assert "AUC is undefined" in metrics["note"]
     assert merit(metrics, "auc") == -metrics["logloss"]
+
+
+@given(st.lists(st.tuples(st.integers(0, 3), st.booleans(), st.integers(0, 3)), min_size=1, max_size=40))
+def test_grouped_auc_is_the_mean_over_groups_with_both_classes(rows):
+    scores, positive, groups = map(np.array, zip(*rows, strict=True))
+    mixed = [groups == group for group in set(groups) if len(set(positive[groups == group])) == 2]
+    aucs = [roc_auc_score(positive[each], scores[each]) for each in mixed]
+    expected = pytest.approx(np.average(aucs, weights=[each.sum() for each in mixed])) if mixed else None
+    assert grouped_auc(scores, positive, groups) == expected

@@ -9,6 +9,7 @@ import torch
 from plain_pytorch import train_plainly
 from ratings_support import ratings_job
 from scenarios import OTHER_CASES, PLAIN_CASES, RATING_CASES, TINY, endless, resolved, run_all, run_worker
+from sklearn.metrics import roc_auc_score
 from support import all_rows, click_rows, job_for, needs_sharding, snapshot, write_csv
 
 import ctrdist
@@ -46,6 +47,8 @@ def job(folder):
     ]
     write_csv(folder / "rich.csv", rich)
     write_csv(folder / "test.csv", click_rows(2500, seed=2))
+    write_csv(folder / "serial.csv", rows)
+    write_csv(folder / "keyed.csv", [row | {"serial": n % 101} for n, row in enumerate(click_rows(2500, seed=2))])
     return job_for(folder, train_rows=53)
 
 
@@ -166,6 +169,20 @@ def test_what_two_workers_saved_goes_on_at_any_count_with_no_row_skipped_or_repe
     )
     if size == 2:
         assert snapshot(resumed.path / "model") == snapshot(unbroken.path / "model")
+
+
+@pytest.mark.parametrize("size", SEVERAL)
+def test_each_keyed_row_is_scored_once_and_grouped_auc_spans_workers(size, results):
+    shares, alone = [worker["keyed"] for worker in results(size)], results(1)[0]["keyed"]
+    scored = [(item, output) for share in shares for _, item, _, output in share["valid"]]
+    assert len(scored) == len(dict(scored)) == 101
+    assert dict(scored) == pytest.approx({item: output for _, item, _, output in alone["valid"]}, abs=1e-5)
+
+    assert set.intersection(*({row[0] for row in share["test"]} for share in shares))
+    rows = [row for share in shares for row in share["test"]]
+    users = [np.array([row[2:] for row in rows if row[0] == user]) for user in {row[0] for row in rows}]
+    expected = np.average([roc_auc_score(*each.T) for each in users], weights=list(map(len, users)))
+    assert [share["metrics"]["grouped_auc"] for share in shares] == pytest.approx([expected] * size, abs=1e-4)
 
 
 @pytest.mark.parametrize("size", ANY)

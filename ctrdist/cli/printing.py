@@ -8,7 +8,18 @@ from typing import Any
 
 from ctrdist.progress import Event, Note
 
-_METRICS = ("auc", "logloss", "normalized_entropy", "calibration", "mse", "rmse", "mae", "accuracy", "rows")
+_METRICS = (
+    "auc",
+    "grouped_auc",
+    "logloss",
+    "normalized_entropy",
+    "calibration",
+    "mse",
+    "rmse",
+    "mae",
+    "accuracy",
+    "rows",
+)
 _CLICK_DETAILS = ("rmse", "accuracy")
 _MOST_SLICES = 30
 _CAUSES = {"bad": "as bad", "drop_labels": "for data.drop_labels", "keep_negatives": "for data.keep_negatives"}
@@ -38,7 +49,7 @@ def _metrics_table(named: Sequence[tuple[str, Mapping[str, Any]]]) -> str:
     for name, metrics in named:
         rows.append((name, *(metrics[key] for key in keys)))
         if "weighted" in metrics:
-            rows.append((f"{name}, weighted", *(metrics["weighted"][key] for key in keys)))
+            rows.append((f"{name}, weighted", *(metrics["weighted"].get(key) for key in keys)))
     return "\n".join(
         [_table(rows), *(_ranking_table(name, metrics) for name, metrics in named if metrics.get("ranked_users"))]
     )

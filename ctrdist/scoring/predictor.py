@@ -8,13 +8,13 @@ import pyarrow as pa
 import torch
 
 from ctrdist.data.reading.chunk import Chunk
-from ctrdist.data.rows import WEIGHTS, Rows
+from ctrdist.data.rows import Rows
 from ctrdist.data.values.base import BadValues
 from ctrdist.data.values.tokens import as_text
 from ctrdist.errors import DataError
 from ctrdist.progress import Meter, Progress
-from ctrdist.scoring.ranker import PAIR_COLUMNS, Ranker
-from ctrdist.scoring.scorer import Scorer, measure
+from ctrdist.scoring.ranker import Ranker
+from ctrdist.scoring.scorer import TRUTH_COLUMNS, Scorer, measure
 from ctrdist.tasks import Metrics
 from ctrdist.workers import Workers
 
@@ -35,7 +35,7 @@ class Predictor:
         outputs, truths, slices = [], [], []
         for chunk, rows in encoded:
             outputs.append(self.scorer.outputs(rows))
-            truths.append(rows.only(*PAIR_COLUMNS, WEIGHTS))
+            truths.append(rows.only(*TRUTH_COLUMNS))
             if by:
                 try:
                     slices.append(as_text(chunk.columns[by]).fill_null("").cast(pa.large_string()))

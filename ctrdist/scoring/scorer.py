@@ -8,12 +8,14 @@ import numpy as np
 import torch
 
 from ctrdist.artifacts.model import load_model
+from ctrdist.auc import grouped_auc
 from ctrdist.data.batches import in_order
 from ctrdist.data.encoding.encoder import Encoder
 from ctrdist.data.log.pairing import Pairer
-from ctrdist.data.rows import LABELS, WEIGHTS, Rows
+from ctrdist.data.rows import KEY, LABELS, WEIGHTS, Rows
 from ctrdist.data.store import BLOCK_ROWS, RowSet
 from ctrdist.data.threads import prefetch
+from ctrdist.data.values.tokens import MISSING_KEY
 from ctrdist.embeddings.embedder import Embedder, Lookup, RowSource
 from ctrdist.errors import RunError
 from ctrdist.models import Network
@@ -22,6 +24,7 @@ from ctrdist.tasks import Metrics, Task, make_task
 from ctrdist.workers import Workers
 
 DIVERGED = "training diverged to numbers that are not finite; lower train.learning_rate or tables.learning_rate"
+TRUTH_COLUMNS = (LABELS, WEIGHTS, *KEY.values())
 _NARROW_ROW = 1024
 _ROWS_WITH_DOCUMENTS = 128
 
@@ -63,6 +66,10 @@ class Scorer:
 
     def evaluate(self, rows: RowSet, workers: Workers, meter: Meter) -> Metrics:
         """Exact metrics over all rows. Each worker scores a share, and all get the result."""
+        return global_metrics(self.task, *self.score_share(rows, workers, meter), workers)
+
+    def score_share(self, rows: RowSet, workers: Workers, meter: Meter) -> tuple[np.ndarray, Rows]:
+        """The outputs for this worker's share, with those rows' labels, weights and keys."""
         outputs, truths = [], []
 
         def planned() -> Iterator[tuple[Rows, Lookup]]:
@@ -71,15 +78,14 @@ class Scorer:
                 calls = -(-min(batch.size, self._blocks * BLOCK_ROWS) // self.rows_at_once)
                 for start, stop in pairwise(len(batch.span) * call // calls for call in range(calls + 1)):
                     piece = batch.rows.between(start, stop)
-                    yield piece.only(LABELS, WEIGHTS), self._plan(piece if len(piece) else batch.rows.between(0, 1))
+                    yield piece.only(*TRUTH_COLUMNS), self._plan(piece if len(piece) else batch.rows.between(0, 1))
 
         for truth, lookup in prefetch(planned()):
             outputs.append(self._run(lookup)[: len(truth)])
             truths.append(truth)
             meter.add(len(truth) * workers.size, meter.rows / len(rows))
-        metrics = global_metrics(self.task, np.concatenate(outputs), Rows.concat(truths), workers)
         meter.finish()
-        return metrics
+        return np.concatenate(outputs), Rows.concat(truths)
 
     def _plan(self, rows: Rows) -> Lookup:
         return self._embedder.plan(self.pairer.describe(rows) if self.pairer else rows)
@@ -94,6 +100,10 @@ class Scorer:
 def measure(task: Task, outputs: np.ndarray, truth: Rows) -> Metrics:
     """Every row counts once. If they have weights, the same metrics under those are added as `weighted`."""
     metrics = task.metrics(outputs, truth.array(LABELS))
+    if "auc" in metrics and KEY["user"] in truth.columns:
+        known = truth.array(KEY["user"]) != MISSING_KEY
+        columns = task.scores(outputs), truth.array(LABELS) == 1, truth.array(KEY["user"])
+        metrics["grouped_auc"] = grouped_auc(*(column[known] for column in columns))
     if WEIGHTS in truth.columns and truth.array(WEIGHTS).any():
         metrics["weighted"] = task.metrics(outputs, truth.array(LABELS), truth.array(WEIGHTS))
     return metrics

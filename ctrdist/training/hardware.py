@@ -30,22 +30,39 @@ def has_compiler(device: str) -> bool:
     return headers and compiler is not None and (device == "cpu" or find_spec("triton") is not None)
 
 
-@contextmanager
-def tuned_process() -> Iterator[None]:
-    libc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
-    if libc:
+def _keep_freed_memory(keep: bool) -> None:
+    if platform.libc_ver()[0] != "glibc":
+        return
+    libc = ctypes.CDLL(None)
+    if keep:
         # Otherwise each large tensor is mapped afresh and faulted in page by page, in every step.
         libc.mallopt(_M_MMAP_MAX, 0)
         libc.mallopt(_M_TRIM_THRESHOLD, 2**30)
         libc.mallopt(_M_TOP_PAD, 64 * 2**20)  # the same for the heaps of other threads, on which Ray trains
+    else:
+        libc.mallopt(_M_MMAP_MAX, _USUAL_MMAP_MAX)
+        libc.mallopt(_M_MMAP_THRESHOLD, 16 * 2**20)  # below a saved shard, and about where glibc would raise it to
+        libc.mallopt(_M_TRIM_THRESHOLD, 64 * 2**20)
+        libc.malloc_trim(0)
+
+
+@contextmanager
+def tuned_process() -> Iterator[None]:
+    _keep_freed_memory(True)
     # Decay drives unused rows towards denormal numbers, on which some processors are very slow.
     torch.set_flush_denormal(True)
     try:
         yield
     finally:
         torch.set_flush_denormal(False)
-        if libc:
-            libc.mallopt(_M_MMAP_MAX, _USUAL_MMAP_MAX)
-            libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)  # where glibc would raise it to, had it been left alone
-            libc.mallopt(_M_TRIM_THRESHOLD, 64 * 2**20)
-            libc.malloc_trim(0)
+        _keep_freed_memory(False)
+
+
+@contextmanager
+def thrifty() -> Iterator[None]:
+    """Within `tuned_process`, for saving and loading, whose shards would leave the heap far larger than steps need."""
+    _keep_freed_memory(False)
+    try:
+        yield
+    finally:
+        _keep_freed_memory(True)

@@ -24,7 +24,7 @@ from ctrdist.scoring.ranker import PAIR_COLUMNS, Ranker
 from ctrdist.scoring.scorer import DIVERGED
 from ctrdist.tasks import Metrics, merit
 from ctrdist.training.defaults import users_in_a_validation
-from ctrdist.training.hardware import tuned_process
+from ctrdist.training.hardware import thrifty, tuned_process
 from ctrdist.training.learner import Learner, StepInput
 from ctrdist.training.link import Link
 from ctrdist.training.memory import footprint_on
@@ -37,10 +37,11 @@ from ctrdist.workers import Workers
 def run_training(config: Config, store: Path, workers: Workers, progress: Progress, link: Link | None = None) -> None:
     """What every worker runs, from the last checkpoint if there is one. The leader reports and writes the results."""
     training = _Training(config, Store(store), workers, progress if workers.leads else silent, link or Link(store))
-    training.resume()
     gpus = [workers.device] * (workers.device.type == "cuda")
     # Only now, so that what setting up the tables frees goes back to the system.
     with tuned_process(), torch.random.fork_rng(gpus):
+        with thrifty():
+            training.resume()
         training.run()
 
 
@@ -89,9 +90,9 @@ class _Training:
             self._progress(Note(f"{cause}, so the last weights are kept."))
             with learner.settled():
                 point = self._validate({"step": self._at.steps, "epoch": self._epochs}) if validated else {}
-                self._model.save(learner.network, learner.tables, point)
-                self._best = point
-        self._model.restore(learner.network, learner.tables)
+                self._keep(point)
+        with thrifty():
+            self._model.restore(learner.network, learner.tables)
         metrics = {"valid": self._best["valid"]} if self._best else {}
         if len(test := self._store.rows("test")):
             metrics["test"] = learner.scorer.evaluate(test, self._workers, Meter("Testing", self._progress))
@@ -182,7 +183,8 @@ class _Training:
     def _checkpoint(self, *, stops: bool) -> None:
         at, learner = self._at, self._learner
         at.plateau, at.seconds = self._plateau.state, time.perf_counter() - self._started
-        self._checkpoints.save(at.steps, at.model_dump(mode="json"), learner.dense_state(), learner.tables)
+        with thrifty():
+            self._checkpoints.save(at.steps, at.model_dump(mode="json"), learner.dense_state(), learner.tables)
         self._checkpointed = time.perf_counter()
         if stops:
             learner.tables.finish_exchanges()
@@ -207,11 +209,15 @@ class _Training:
             line += "".join(f"  valid {key} {metrics[key]:.4f}" for key in shown if metrics.get(key) is not None)
             best = self._plateau.observe(found := merit(metrics, monitor))
             if not self._best or found > merit(self._monitored(self._best), monitor):
-                self._model.save(self._learner.network, self._learner.tables, point)
-                self._best = point
+                self._keep(point)
         self._progress(Note(f"{line}  {speed:,.0f} rows/s  {pace}{'  best' * best}"))
         at.curves.append(point | training | timing)
         self._workers.on_leader(partial(self._link.home, self._folder.add_to_curves, at.curves[-1]))
+
+    def _keep(self, point: dict[str, Any]) -> None:
+        with thrifty():
+            self._model.save(self._learner.network, self._learner.tables, point)
+        self._best = point
 
     def _validate(self, point: dict[str, Any]) -> dict[str, Any]:
         scorer = self._learner.scorer
