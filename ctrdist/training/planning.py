@@ -7,7 +7,7 @@ from ctrdist.errors import InstallError
 from ctrdist.training.machines import Machine
 from ctrdist.training.memory import Footprint
 
-# Measured on CPU: the interpreter with torch; Ray and TorchRec besides; and shards being saved, with the heap's slack.
+# Rough sizes: the interpreter with torch; Ray and TorchRec besides; and shards being saved.
 _PROCESS_BYTES, _SHARDING_BYTES, _SAVING_BYTES = 350 * 10**6, 250 * 10**6, 250 * 10**6
 _TEMPORARY_SHARE = 1.0  # of a batch's activations, for their gradients
 
