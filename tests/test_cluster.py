@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import yaml
@@ -163,3 +164,10 @@ def test_the_worker_that_holds_the_others_up_is_named(beats, verdict):
     assert [watch.verdict(heard, now) for now in (0, 59)] == [None, None]
     assert verdict in watch.verdict(heard, 61)
     assert watch.verdict([(Beat("second", 0, 3, "h0", 0), 0)], 62) is None
+
+
+def test_the_check_passes_and_would_notice_a_resume_that_lost_state():
+    assert ctrdist.check_cluster({"cluster.workers": 1})["passed"]
+    with mock.patch("ctrdist.embeddings.tables.Tables.load_sparse_state"):
+        report = ctrdist.check_cluster({"cluster.workers": 1})
+    assert (report["passed"], report["largest_differences"]["parity"]) == (False, 0)

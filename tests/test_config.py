@@ -4,11 +4,12 @@ import pytest
 from support import REPOSITORY
 
 import ctrdist
-from ctrdist.config import load_config
+from ctrdist.config import ClusterConfig, load_config
 from ctrdist.config.presets import PRESETS
 from ctrdist.errors import ConfigError
 from ctrdist.schema import Field, Schema
 from ctrdist.training.defaults import resolve_for_data, resolve_hardware
+from ctrdist.training.machines import this_machine
 
 BASE = {"data": {"preset": "criteo", "train": "train.txt"}}
 
@@ -116,21 +117,26 @@ def test_bad_config_files(tmp_path, text, message):
         load_config(tmp_path / "job.yaml")
 
 
+def resolved(config, schema, rows):
+    here = [this_machine(look_for_gpus=False)]
+    on_cpu = config.model_copy(update={"cluster": ClusterConfig(device="cpu")})
+    return resolve_for_data(resolve_hardware(on_cpu, here), schema, rows, here)
+
+
 def test_automatic_settings_follow_the_rows_and_yield_to_the_user():
-    config = resolve_hardware(load_config(BASE))
-    small, large = resolve_for_data(config, schema_of(10), 30_000), resolve_for_data(config, schema_of(10), 45_000_000)
+    small, large = (resolved(load_config(BASE), schema_of(10), rows) for rows in (30_000, 45_000_000))
     assert (small.train.batch_size, large.train.batch_size) == (256, 4096)
     assert small.tables.l2 == pytest.approx(1500 * large.tables.l2)
     assert not small.train.compile
-    chosen = resolve_for_data(
-        load_config(config, ["tables.l2=0", "train.batch_size=7", "train.compile=false"]), schema_of(10), 10**8
+    chosen = resolved(
+        load_config(BASE, ["tables.l2=0", "train.batch_size=7", "train.compile=false"]), schema_of(10), 10**8
     )
     assert (chosen.tables.l2, chosen.train.batch_size, chosen.train.compile) == (0, 7, False)
 
 
 @pytest.mark.parametrize("recipe", sorted(REPOSITORY.glob("configs/*/*.yaml")), ids=lambda path: path.parent.name)
 def test_recipes_are_valid(recipe):
-    assert recipe.stem.startswith(resolve_hardware(load_config(recipe)).model.name)
+    assert recipe.stem.startswith(resolved(load_config(recipe), schema_of(10), 1000).model.name)
 
 
 def schema_of(rows):
@@ -140,4 +146,4 @@ def schema_of(rows):
 
 @pytest.mark.parametrize(("model", "rows", "limit"), [("fm", 1000, 1e6), ("onn", 1000, 32e6), ("onn", 10_000, 1e6)])
 def test_wide_tables_train_densely_while_they_are_small_in_all(model, rows, limit, job):
-    assert resolve_for_data(load_config(job, {"model": model}), schema_of(rows), 1000).tables.dense_below == limit
+    assert resolved(load_config(job, {"model": model}), schema_of(rows), 1000).tables.dense_below == limit

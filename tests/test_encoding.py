@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import all_rows, click_rows, store_for, write_csv
 
-from ctrdist.data.encoding.encoder import ENCODER_FILES
+from ctrdist.data.encoding.encoder import ARRAYS_FILE, SPEC_FILE
 from ctrdist.data.values.tokens import MISSING_KEY, token_keys
 from ctrdist.errors import DataError
 
@@ -28,7 +28,7 @@ def keys(values, kind=None):
 
 
 def encoder_files(store):
-    return [(store.folder / name).read_bytes() for name in ENCODER_FILES]
+    return [(store.folder / name).read_bytes() for name in (SPEC_FILE, ARRAYS_FILE)]
 
 
 def test_seven_ids_stay_seven_from_csv_and_parquet(job, tmp_path):

@@ -86,7 +86,7 @@ def test_documents_are_the_other_training_reviews_in_order_cut_last(tmp_path):
                 words = [word for each in others for word in each["review"].split()[:4]][-7:]
                 assert np.array_equal(vectors[mask], encoder.log.reviews.vectors[codes(encoder, "reviews", words)])
                 assert not vectors[~mask].any()
-    stored = read_records(encoder.log.reviews.path, range(len(rows)))
+    stored = read_records(encoder.log.reviews.path, range(len(rows)), bytes)
     words = [row["review"].split() for row in rows[2 * tenth :]]
     assert [len(record) // 4 for record in stored] == [*map(len, words), *[0] * 2 * tenth]
     assert len(encoder.vocabularies["reviews"]) == 1 + sum(map(len, words))

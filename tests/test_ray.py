@@ -143,8 +143,8 @@ def test_a_dead_worker_is_started_again_until_the_limit(command):
 
 def test_a_stuck_worker_is_named(command):
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
-    settings = ["model=example_towers:Hangs", "cluster.timeout=20"]
+    settings = ["model=example_towers:Hangs", "cluster.timeout=30"]
     result = subprocess.run(
         [*ISOLATED, *command, *settings], env=environment, capture_output=True, text=True, timeout=240
     )
-    assert re.search(r"error: worker 1 on .* has been stuck for 20 s", result.stderr), result.stderr
+    assert re.search(r"error: worker 1 on .* has been stuck for 30 s", result.stderr), result.stderr

@@ -6,9 +6,10 @@ safetensors. Every block of a part but the last has BLOCK_ROWS rows.
 """
 
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import groupby
 from pathlib import Path
+from typing import TypeVar
 
 import lmdb
 import numpy as np
@@ -21,6 +22,8 @@ from ctrdist.errors import DataError
 
 BLOCK_ROWS = 1024
 _PAGE_BYTES = 4096
+
+T = TypeVar("T")
 
 # LMDB allows a process one open handle on a file.
 _open_handle = threading.Lock()
@@ -36,14 +39,14 @@ def _key(block: int) -> bytes:
     return block.to_bytes(8, "big")
 
 
-def read_records(path: Path, numbers: Iterable[int]) -> list[bytes]:
-    """A record that is not there is empty."""
+def read_records(path: Path, numbers: Iterable[int], unpack: Callable[[bytes], T]) -> list[T]:
+    """Unpacks each as it is read, so that they are not all held twice. A record that is not there is empty."""
     with (
         _open_handle,
         lmdb.open(str(path), subdir=False, readonly=True, lock=False) as environment,
         environment.begin() as transaction,
     ):
-        return [transaction.get(_key(number)) or b"" for number in numbers]
+        return [unpack(transaction.get(_key(number)) or b"") for number in numbers]
 
 
 class RecordWriter:
@@ -127,8 +130,8 @@ class RowSet:
         for part, members in groupby(zip(parts, blocks - self._first_blocks[parts], strict=True), lambda pair: pair[0]):
             path = self._files[part]
             try:
-                packed = read_records(path, (int(block) for _, block in members))
-                pieces.extend(Rows.from_arrays(safetensors.numpy.load(block)) for block in packed)
+                blocks_read = read_records(path, (int(block) for _, block in members), safetensors.numpy.load)
+                pieces.extend(map(Rows.from_arrays, blocks_read))
             except (lmdb.Error, safetensors.SafetensorError) as error:
                 raise DataError(f"the cache is damaged ({error}); delete {path.parent} and run again") from None
         return Rows.concat(pieces)

@@ -42,7 +42,7 @@ class Reviews:
 
     def _read(self, numbers: np.ndarray, lengths: np.ndarray) -> Ragged:
         try:
-            stored = read_records(self.path, numbers[numbers >= 0].tolist())
+            stored = read_records(self.path, numbers[numbers >= 0].tolist(), bytes)
         except lmdb.Error:
             stored = []
         content = b"".join([*(self.added[number] for number in numbers[numbers < 0].tolist()), *stored])
