@@ -198,10 +198,10 @@ def run_all(workers, job, rated, folder, compile_too):
         overrides = {"data.train": files, "data.features": {"serial": {}, "item": {}}, "train.batch_size": 4}
         overrides |= {"train.epochs": 1, "data.valid": "valid-serial.csv", "output": str(folder / f"{name}-{size}")}
         results[name] = whole_run(job, _NORMED | _SPARSE | overrides, workers)
-    with mock.patch("ctrdist.artifacts.model.SHARD_BYTES", 200):
+    with mock.patch("ctrdist.artifacts.bundle.SHARD_BYTES", 200):
         overrides = {"data.test": "test.csv", "output": str(folder / f"saved-{size}")}
         results["saved"] = whole_run(job, PLAIN_CASES["sgd, some tables dense"] | overrides, workers)
-    with mock.patch("ctrdist.artifacts.checkpoints.SHARD_BYTES", 200):
+    with mock.patch("ctrdist.artifacts.bundle.SHARD_BYTES", 200):
         results["resumed"] = stop_and_resume(job, folder, workers)
     results["keyed"] = keyed_scores(job, workers)
     mine = np.array_split(np.array([[0.1, 0], [0.2, 1], [0.8, 0], [0.9, 1]]), size)[rank]

@@ -23,6 +23,10 @@ SHARD_BYTES = 32 * 2**20
 Tensors = dict[str, Tensor]
 
 
+def rows_in_a_shard(row_bytes: int) -> int:
+    return max(SHARD_BYTES // row_bytes, 1)
+
+
 def shard_name(number: int) -> str:
     return f"rows-{number:05}.safetensors"
 

@@ -6,7 +6,7 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
-from ctrdist.artifacts.bundle import MANIFEST, SHARD_BYTES, Bundle, Tensors, shard_name
+from ctrdist.artifacts.bundle import MANIFEST, Bundle, Tensors, rows_in_a_shard, shard_name
 from ctrdist.artifacts.storage import Storage
 from ctrdist.embeddings.tables import Tables
 from ctrdist.errors import DamageError, RunError
@@ -28,7 +28,7 @@ class Checkpoints:
 
     def save(self, step: int, position: dict[str, Any], dense: Tensors, tables: Tables) -> None:
         """`dense` is what every worker holds, and `position` anything that JSON can."""
-        name, rows_each = f"step-{step:012}", max(SHARD_BYTES // tables.layout.bytes(1), 1)
+        name, rows_each = f"step-{step:012}", rows_in_a_shard(tables.layout.bytes(1))
         state = {"position": position, "tables": tables.scales, "rows_in_a_shard": rows_each}
 
         def describe(checksums: dict[str, str]) -> dict[str, Any]:

@@ -16,7 +16,7 @@ import torch
 from pydantic import BaseModel, ValidationError
 from safetensors import safe_open
 
-from ctrdist.artifacts.bundle import MANIFEST, SHARD_BYTES, Bundle, shard_name, versioned
+from ctrdist.artifacts.bundle import MANIFEST, Bundle, rows_in_a_shard, shard_name, versioned
 from ctrdist.artifacts.run import MODEL, RunFolder
 from ctrdist.artifacts.storage import Home, Storage
 from ctrdist.config import Config, ModelChoice
@@ -83,7 +83,10 @@ class BestModel:
                 sha256=copied | checksums,
             ).model_dump(mode="json")
 
-        shards = ((shard_name(number), {"rows": rows}) for number, rows in tables.shards(_rows_in_a_shard(tables)))
+        shards = (
+            (shard_name(number), {"rows": rows})
+            for number, rows in tables.shards(rows_in_a_shard(tables.layout.bytes(1)))
+        )
         files = chain(shards, [(_NETWORK, network.state_dict())] * self.workers.leads)
         try:
             Bundle(self.run, folder.next_model.name, self.workers).write(files, describe)
@@ -104,21 +107,17 @@ class BestModel:
     def restore(self, network: Network, tables: Tables) -> None:
         bundle = Bundle(self.run, MODEL, self.workers)
         network.load_state_dict(bundle.tensors(_NETWORK))
-        tables.load_shards(_rows_in_a_shard(tables), lambda number: bundle.shard(number)["rows"])
+        tables.load_shards(rows_in_a_shard(tables.layout.bytes(1)), lambda number: bundle.shard(number)["rows"])
 
 
-def _rows_in_a_shard(tables: Tables) -> int:
-    return max(SHARD_BYTES // tables.layout.bytes(1), 1)
-
-
-def load_model(folder: Path, device: torch.device, *, verify: bool = True) -> tuple[Network, FrozenTables, Manifest]:
+def load_model(folder: Path, device: torch.device) -> tuple[Network, FrozenTables, Manifest]:
     """The network on `device`, and the tables memory-mapped."""
     try:
         manifest = Manifest.model_validate(versioned((folder / MANIFEST).read_bytes, folder / MANIFEST, MODEL_FORMAT))
     except ValidationError as error:
         raise RunError(f"{folder / MANIFEST} is damaged ({error.errors()[0]['msg']})") from None
     shard_names = [shard_name(number) for number in range(manifest.shards)]
-    for name in (_NETWORK, *encoder_files(manifest.encoded), *shard_names) if verify else ():
+    for name in (_NETWORK, *encoder_files(manifest.encoded), *shard_names):
         if not (folder / name).is_file() or checksum(folder / name) != manifest.sha256.get(name):
             raise RunError(f"{folder / name} is missing or does not match its checksum; copy it again, or retrain")
     with torch.random.fork_rng(devices=[]):  # building draws starting weights, from the caller's generator

@@ -39,8 +39,8 @@ class Scorer:
         self.rows_at_once = _ROWS_WITH_DOCUMENTS if network.tower.documents else self._blocks * BLOCK_ROWS
 
     @classmethod
-    def load(cls, folder: Path, device: torch.device, *, verify: bool = True) -> "Scorer":
-        network, tables, manifest = load_model(folder, device, verify=verify)
+    def load(cls, folder: Path, device: torch.device) -> "Scorer":
+        network, tables, manifest = load_model(folder, device)
         task = make_task(manifest.task, manifest.encoded.ratings, manifest.negatives)
         return cls(network, tables, task, Encoder.load(folder))
 
