@@ -13,10 +13,14 @@ if TYPE_CHECKING:
     from ctrdist.api.runs import Run, load
     from ctrdist.api.system import doctor, list_models
     from ctrdist.api.training import train
+    from ctrdist.experiments.benchmarks import benchmark
+    from ctrdist.experiments.reports import report
+    from ctrdist.experiments.sweeps import sweep
 
 __all__ = [
     "CtrdistError",
     "Run",
+    "benchmark",
     "check_cluster",
     "demo",
     "doctor",
@@ -25,28 +29,33 @@ __all__ = [
     "load",
     "plan",
     "prepare",
+    "report",
+    "sweep",
     "train",
 ]
 
 # Imported on first use, because torch takes seconds to load and `ctrdist --help` should not.
 _MODULES = {
-    "check_cluster": "checks",
-    "plan": "planning",
-    "init": "data",
-    "prepare": "data",
-    "demo": "demonstration",
-    "Run": "runs",
-    "load": "runs",
-    "doctor": "system",
-    "list_models": "system",
-    "train": "training",
+    "check_cluster": "api.checks",
+    "plan": "api.planning",
+    "init": "api.data",
+    "prepare": "api.data",
+    "demo": "api.demonstration",
+    "Run": "api.runs",
+    "load": "api.runs",
+    "doctor": "api.system",
+    "list_models": "api.system",
+    "train": "api.training",
+    "sweep": "experiments.sweeps",
+    "benchmark": "experiments.benchmarks",
+    "report": "experiments.reports",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'ctrdist' has no attribute {name!r}")
-    return getattr(import_module(f"ctrdist.api.{_MODULES[name]}"), name)
+    return getattr(import_module(f"ctrdist.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

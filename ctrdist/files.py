@@ -4,10 +4,18 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock, Timeout
+
+from ctrdist.errors import DamageError, RunError
+
+LOCK = ".lock"
+FORMULA_START = r"^([=+\-@\t\r])"
+"""What makes a spreadsheet evaluate a cell."""
 
 
 def checksum(path: Path) -> str:
@@ -42,6 +50,35 @@ def write_json(path: Path, value: Any) -> None:
 
 def read_json(path: Path) -> Any:
     return json.loads(path.read_bytes())
+
+
+def versioned(read: Callable[[], bytes], name: object, newest: int) -> dict[str, Any]:
+    """Reads a JSON file with a format version, refusing one that a later release wrote."""
+    try:
+        content = json.loads(read())
+        if content["format"] <= newest:
+            return dict(content)
+    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError) as error:
+        raise DamageError(f"{name} is missing or damaged ({error})") from None
+    raise RunError(f"{name} has format {content['format']}, and this ctrdist reads up to {newest}; upgrade ctrdist")
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(folder / LOCK).acquire(timeout=0)
+    except Timeout:
+        raise RunError(f"another process is training in {folder}; wait, or choose another output") from None
+    with held:
+        yield
+
+
+def holds_other_files(folder: Path, marker: str) -> bool:
+    """Whether there is something at `folder` that writing there could harm, and that has no file named `marker`."""
+    if not folder.exists() or (folder / marker).exists():
+        return False
+    return not folder.is_dir() or any(entry.name != LOCK for entry in folder.iterdir())
 
 
 def fresh_folder(path: Path) -> None:

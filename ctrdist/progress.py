@@ -23,6 +23,14 @@ class Note:
     text: str
 
 
+@dataclass(frozen=True)
+class Validated(Note):
+    """The line about a validation. `merit` is the monitored metric, negated if it is a loss."""
+
+    epoch: float
+    merit: float
+
+
 Event = Advance | Note
 Progress = Callable[[Event], None]
 

@@ -31,6 +31,7 @@ from ctrdist.scoring.output import write_recommendations, write_scores
 from ctrdist.scoring.predictor import Predictor
 from ctrdist.scoring.raw_rows import RawRows
 from ctrdist.scoring.recommender import Recommender
+from ctrdist.scoring.scorer import Scorer
 from ctrdist.tasks import Metrics
 from ctrdist.training.machines import local_device
 
@@ -57,6 +58,11 @@ class Run:
     def config(self) -> Config:
         """The settings that the run trained with, each `auto` replaced by what it came to."""
         return self._folder.config()
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """The run's identity, its inputs' checksums, each split's rows, and the packages' versions."""
+        return self._folder.record()
 
     @property
     def metrics(self) -> dict[str, Any]:
@@ -169,6 +175,11 @@ class Run:
         return (
             {"split": name} | self._predictor.evaluate(raw.read(inputs, chosen), by, ranked, progress) | raw.summary()
         )
+
+    @property
+    def scorer(self) -> Scorer:
+        """The model over encoded rows, for ctrdist's own use."""
+        return self._predictor.scorer
 
     @cached_property
     def _predictor(self) -> Predictor:

@@ -12,6 +12,7 @@ from ctrdist.cluster import calls
 from ctrdist.config import Config, ConfigLike, Overrides, load_config
 from ctrdist.data import preparation
 from ctrdist.errors import ConfigError, StoppedError
+from ctrdist.files import locked
 from ctrdist.models.catalog import search_working_directory
 from ctrdist.progress import Note, Progress, silent
 from ctrdist.stack import installed_versions, require_ray, require_sharding
@@ -30,17 +31,10 @@ def train(config: ConfigLike, overrides: Overrides = (), *, progress: Progress =
     """
     asked = load_config(config, overrides)
     search_working_directory(asked.model)
-    folder, machines = RunFolder(asked.output), _machines(asked)
-    precision = folder.record()["identity"]["train.precision"] if folder.holds_results else None
-    job = resolve_hardware(asked.model_copy(update={"cluster": fit_to(asked.cluster, machines)}), machines, precision)
-    if job.cluster.workers > 1 and not job.cluster.address:
-        require_sharding(on_gpu=job.cluster.device == "cuda")
-    # What is already settled is compared before any data is read, and the rest after.
-    folder.refuse_if_taken(identity(job))
-    store = prepared(job, progress)
-    job = resolve_for_data(job, store.schema, store.manifest.sets["train"].rows, machines)
-    wanted = {"data": store.manifest.fingerprint} | identity(job)
-    with folder.locked():
+    folder, machines = RunFolder(asked.output), machines_for(asked)
+    job, store = resolved(asked, machines, progress)
+    wanted = _identity(job, store)
+    with locked(folder.path):
         folder.refuse_if_taken(wanted)
         if folder.finished:
             progress(Note(f"{folder.path} has already finished; these are its results."))
@@ -54,7 +48,26 @@ def train(config: ConfigLike, overrides: Overrides = (), *, progress: Progress =
     return Run(folder.path, None if job.cluster.address else job.cluster.device)
 
 
-def _machines(job: Config) -> list[Machine]:
+def resolved(asked: Config, machines: list[Machine], progress: Progress = silent) -> tuple[Config, preparation.Store]:
+    """The job with no `auto` left, and its data. Refuses one whose output folder holds another's results."""
+    folder = RunFolder(asked.output)
+    precision = folder.record()["identity"]["train.precision"] if folder.holds_results else None
+    job = resolve_hardware(asked.model_copy(update={"cluster": fit_to(asked.cluster, machines)}), machines, precision)
+    if job.cluster.workers > 1 and not job.cluster.address:
+        require_sharding(on_gpu=job.cluster.device == "cuda")
+    # What is already settled is compared before any data is read, and the rest after.
+    folder.refuse_if_taken(identity(job))
+    store = prepared(job, progress)
+    job = resolve_for_data(job, store.schema, store.manifest.sets["train"].rows, machines)
+    folder.refuse_if_taken(_identity(job, store))
+    return job, store
+
+
+def _identity(job: Config, store: preparation.Store) -> dict[str, Any]:
+    return {"data": store.manifest.fingerprint} | identity(job)
+
+
+def machines_for(job: Config) -> list[Machine]:
     if job.cluster.address:
         require_ray()
         return calls.survey(job.cluster)

@@ -14,7 +14,8 @@ import safetensors.torch
 from torch import Tensor
 
 from ctrdist.artifacts.storage import Storage
-from ctrdist.errors import DamageError, RunError
+from ctrdist.errors import DamageError
+from ctrdist.files import versioned
 from ctrdist.workers import Workers
 
 MANIFEST = "manifest.json"
@@ -29,17 +30,6 @@ def rows_in_a_shard(row_bytes: int) -> int:
 
 def shard_name(number: int) -> str:
     return f"rows-{number:05}.safetensors"
-
-
-def versioned(read: Callable[[], bytes], name: object, newest: int) -> dict[str, Any]:
-    """Reads a JSON file with a format version, refusing one that a later release wrote."""
-    try:
-        content = json.loads(read())
-        if content["format"] <= newest:
-            return dict(content)
-    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError) as error:
-        raise DamageError(f"{name} is missing or damaged ({error})") from None
-    raise RunError(f"{name} has format {content['format']}, and this ctrdist reads up to {newest}; upgrade ctrdist")
 
 
 @dataclass(frozen=True)

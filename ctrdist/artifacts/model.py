@@ -16,7 +16,7 @@ import torch
 from pydantic import BaseModel, ValidationError
 from safetensors import safe_open
 
-from ctrdist.artifacts.bundle import MANIFEST, Bundle, rows_in_a_shard, shard_name, versioned
+from ctrdist.artifacts.bundle import MANIFEST, Bundle, rows_in_a_shard, shard_name
 from ctrdist.artifacts.run import MODEL, RunFolder
 from ctrdist.artifacts.storage import Home, Storage
 from ctrdist.config import Config, ModelChoice
@@ -25,7 +25,7 @@ from ctrdist.embeddings.frozen import FrozenTables
 from ctrdist.embeddings.layout import RowLayout
 from ctrdist.embeddings.tables import Tables
 from ctrdist.errors import DamageError, RunError
-from ctrdist.files import checksum
+from ctrdist.files import checksum, versioned
 from ctrdist.models import Network, choose_tower
 from ctrdist.schema import Schema
 from ctrdist.workers import Workers

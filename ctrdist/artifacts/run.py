@@ -4,24 +4,19 @@ import json
 import secrets
 import shutil
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import yaml
-from filelock import FileLock, Timeout
 
-from ctrdist.artifacts.bundle import versioned
 from ctrdist.artifacts.storage import Objects
 from ctrdist.artifacts.tensorboard import event_record
 from ctrdist.config import Config, load_config
 from ctrdist.errors import RunError
-from ctrdist.files import read_json, write_json, write_text
+from ctrdist.files import holds_other_files, read_json, versioned, write_json, write_text
 
 RUN_FORMAT = 1
 MODEL = "model"
-_LOCK = ".lock"
 _AUTOMATIC = {"train.batch_size", "tables.l2", "tables.dense_below", "tables.dense_boost", "train.ranked_users"}
 
 
@@ -73,10 +68,9 @@ class RunFolder:
 
     def refuse_if_taken(self, wanted: dict[str, Any]) -> None:
         """Raises if the folder holds other files, or the results of a job that differs in any key of `wanted`."""
-        if self.path.exists() and not self._record.exists():
-            if not self.path.is_dir() or any(entry.name != _LOCK for entry in self.path.iterdir()):
-                raise RunError(f"{self.path} exists and is not a run's folder; choose another with output=DIR")
-        elif self.holds_results:
+        if holds_other_files(self.path, self._record.name):
+            raise RunError(f"{self.path} exists and is not a run's folder; choose another with output=DIR")
+        if self.holds_results:
             stored = self.record()["identity"]
             for key, value in wanted.items():
                 if stored.get(key, value) != value:
@@ -84,16 +78,6 @@ class RunFolder:
                     raise RunError(
                         f"{self.path} holds a run with {change}; choose another with output=DIR, or delete it"
                     )
-
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            held = FileLock(self.path / _LOCK).acquire(timeout=0)
-        except Timeout:
-            raise RunError(f"another process is training in {self.path}; wait, or choose another output") from None
-        with held:
-            yield
 
     def begin(self, config: Config, record: dict[str, Any]) -> None:
         earlier = self.record() if self._record.exists() else {}

@@ -162,6 +162,46 @@ def recommend(
 
 
 @app.command()
+def sweep(
+    sweep: Annotated[Path, typer.Argument(metavar="SWEEP", help="A YAML file with a base config and a space.")],
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+) -> None:
+    """Search for the settings that validate best. The same command again resumes."""
+    with progress_bars() as progress:
+        found = ctrdist.sweep(sweep, overrides or (), progress=progress)
+    printing.show(found, as_json, printing.swept)
+
+
+@app.command()
+def benchmark(
+    suite: Annotated[Path, typer.Argument(metavar="SUITE", help="A YAML file of models and data sets.")],
+    overrides: Overrides = None,
+    dataset: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this one. May repeat.")] = None,
+    model: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this one. May repeat.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Compare models over data sets, and seeds or folds. The same command again resumes."""
+    with progress_bars() as progress:
+        results = ctrdist.benchmark(suite, overrides or (), datasets=dataset, models=model, progress=progress)
+    printing.show(results, as_json, printing.benchmarked)
+    raise typer.Exit(int(bool(results["failures"])))
+
+
+@app.command()
+def report(
+    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Folders of runs, sweeps or benchmarks.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="Where to write the page.")] = Path("report.html"),
+    by: Annotated[list[str] | None, typer.Option(metavar="COL", help="Slice by this column. May repeat.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write one HTML page of curves, metrics and comparisons."""
+    with progress_bars() as progress:
+        written = ctrdist.report(runs, output, by=by, progress=progress)
+    printing.show(written, as_json, lambda found: f"Wrote {found['output']}")
+
+
+@app.command()
 def models(as_json: AsJson = False) -> None:
     """List the models and their options."""
     printing.show(ctrdist.list_models(), as_json, printing.models)

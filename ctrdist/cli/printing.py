@@ -185,6 +185,23 @@ def planned(plan: Mapping[str, Any]) -> str:
     return "\n".join([*lines, "", f"It does not fit: {plan['problem']}" if plan["problem"] else "It fits."])
 
 
+def swept(found: Mapping[str, Any]) -> str:
+    best, counts = found["best"], ", ".join(f"{count} {status}" for status, count in found["statuses"].items())
+    settings = [(f"  {key}", json.dumps(value)) for key, value in best["settings"].items()]
+    return "\n".join(
+        [
+            f"Trials: {counts}. They took {found['epochs']:.4g} epochs, of {found['epochs_allowed']:,} allowed.",
+            f"The best is trial {best['trial']}, with a validation {found['monitor']} of {best['value']:.4f}:",
+            _table(settings, left=(0, 1)) if settings else "  the base config, unchanged",
+            f"Next: ctrdist train {shlex.quote(found['best_config'])}",
+        ]
+    )
+
+
+def benchmarked(results: Mapping[str, Any]) -> str:
+    return f"{results['markdown']}\nThese tables are in {results['output']}, as results.md, .csv and .json."
+
+
 def note(event: Event) -> None:
     if isinstance(event, Note):
         print(event.text, flush=True)

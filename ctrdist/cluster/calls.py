@@ -21,6 +21,7 @@ from ctrdist.cluster import environment
 from ctrdist.cluster.driver import REQUEST_FILE
 from ctrdist.cluster.messages import Failure, Finished, decode
 from ctrdist.cluster.processes import end_session
+from ctrdist.cluster.trials import TrialPlan
 from ctrdist.config import ClusterConfig, Config
 from ctrdist.progress import Note, Progress, silent
 from ctrdist.training.machines import Machine
@@ -49,6 +50,12 @@ def train_on_workers(
     settings = (lambda _: environment.for_client()) if config.cluster.address else environment.for_private_ray
     request = {"config": config.model_dump(mode="json"), "store": str(store), "machines": list(map(asdict, machines))}
     _call("train", request, settings, progress, log, stop_asked)
+
+
+def run_trials(plan: TrialPlan, log: Path, progress: Progress) -> dict[int, str]:
+    """Returns why trials failed, by their numbers."""
+    settings = (lambda _: environment.for_client()) if plan.address else environment.for_private_ray
+    return {int(number): error for number, error in _call("tune", asdict(plan), settings, progress, log).items()}
 
 
 def run_node(options: dict[str, Any], token: str, progress: Progress, stop_asked: Callable[[], bool]) -> None:

@@ -17,7 +17,13 @@ from ctrdist.cluster.processes import end_session
 from ctrdist.errors import CtrdistError
 
 REQUEST_FILE = "request.json"
-_SERVERS = {"survey": "joining:survey", "prepare": "preparing:prepare", "train": "fitting:fit", "node": "node:serve"}
+_SERVERS = {
+    "survey": "joining:survey",
+    "prepare": "preparing:prepare",
+    "train": "fitting:fit",
+    "tune": "tuning:tune",
+    "node": "node:serve",
+}
 
 
 @dataclass(frozen=True)

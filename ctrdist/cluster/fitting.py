@@ -21,25 +21,13 @@ from ctrdist.config import Config
 from ctrdist.progress import Note
 from ctrdist.training.machines import Machine
 
-# Rows and weights never pass through a private Ray's object store. Left alone, it would reserve a third of the memory.
-_OBJECT_STORE_BYTES = 100 * 2**20
 _CALLS_AT_ONCE = 32
 
 
 def fit(call: Call) -> None:
     config = Config.model_validate(call.request["config"])
     cluster, on_gpu = config.cluster, config.cluster.device == "cuda"
-    if cluster.address:
-        joining.join(cluster.address)
-    else:
-        ray.init(
-            address="local",
-            include_dashboard=False,
-            num_cpus=cluster.workers,
-            num_gpus=None if on_gpu else 0,
-            object_store_memory=_OBJECT_STORE_BYTES,
-            _temp_dir=str(call.private),
-        )
+    joining.join_or_start(cluster.address, call.private, cluster.workers, on_gpu=on_gpu)
     desk = ray.remote(Desk).options(max_concurrency=_CALLS_AT_ONCE + cluster.workers, **joining.on_node()).remote()
     machines = [Machine(**each) for each in call.request["machines"]]
     job = WorkerJob(config, Path(call.request["store"]), machines, call.private, desk)

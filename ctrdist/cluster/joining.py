@@ -1,9 +1,10 @@
-"""Joining a running cluster, and finding out what its nodes are."""
+"""Starting Ray or joining a running cluster, and finding out what its nodes are."""
 
 import os
 import re
 from dataclasses import asdict
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import ray
@@ -12,6 +13,22 @@ from ctrdist.cluster.driver import Call
 from ctrdist.errors import ClusterError
 
 _ROUTE_TO_A_NODE = "ray.io/node-id"
+# Rows and weights never pass through a private Ray's object store. Left alone, it would reserve a third of the memory.
+_OBJECT_STORE_BYTES = 100 * 2**20
+
+
+def join_or_start(address: str | None, private: Path, cpus: int, *, on_gpu: bool) -> None:
+    if address:
+        join(address)
+        return
+    ray.init(
+        address="local",
+        include_dashboard=False,
+        num_cpus=cpus,
+        num_gpus=None if on_gpu else 0,
+        object_store_memory=_OBJECT_STORE_BYTES,
+        _temp_dir=str(private),
+    )
 
 
 def join(address: str | None) -> None:

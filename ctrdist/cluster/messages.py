@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from ctrdist.progress import Advance, Note
+from ctrdist.progress import Advance, Note, Validated
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Finished:
 
 
 Message = Advance | Note | Failure | Finished
-_KINDS: dict[str, type[Message]] = {kind.__name__: kind for kind in (Advance, Note, Failure, Finished)}
+_KINDS: dict[str, type[Message]] = {kind.__name__: kind for kind in (Advance, Note, Validated, Failure, Finished)}
 
 
 def encode(message: Message) -> str:

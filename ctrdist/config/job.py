@@ -12,6 +12,7 @@ from ctrdist.errors import ConfigError
 
 CUTOFFS = (5, 10, 20, 30)
 RANKING_METRICS = tuple(f"{name}@{cutoff}" for name in ("hr", "recall", "ndcg") for cutoff in CUTOFFS)
+LOSSES = ("logloss", "mse", "mae")
 _MONITORS = {"click": ("auc", "logloss"), "grades": ("mse", "mae", "logloss"), "rating": ("mse", "mae")}
 
 
@@ -39,6 +40,7 @@ class TrainConfig(Settings):
     plateau_patience: PositiveInt | None = 3
     plateau_factor: Annotated[float, Field(gt=0, lt=1)] = 0.3
     patience: PositiveInt | None = 8
+    test: bool = True
     precision: Auto[Literal["float32", "bfloat16"]] = None
     compile: Auto[bool] = None
 

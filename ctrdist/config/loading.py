@@ -37,15 +37,15 @@ def load_config(config: ConfigLike, overrides: Overrides = ()) -> Config:
     elif isinstance(config, Mapping):
         values = dict(config)
     else:
-        values = _read(Path(config))
-    job = validate(Config, _overridden(values, overrides))
+        values = read_yaml(Path(config))
+    job = validate(Config, overridden(values, overrides))
     job.with_task()  # only to check; what is on auto stays so, and follows any later override
     return job
 
 
 def load_data_settings(kind: type[S], values: Mapping[str, Any], overrides: Overrides) -> S:
     """Applies overrides, which start with `data.` as they do for a whole config, to some of that section's keys."""
-    sections = _overridden({"data": dict(values)}, overrides)
+    sections = overridden({"data": dict(values)}, overrides)
     data, allowed = sections.pop("data"), [f"data.{key}" for key in kind.model_fields]
     for key in [*sections, *(f"data.{key}" for key in (data if isinstance(data, dict) else ()))]:
         if key not in allowed:
@@ -53,15 +53,21 @@ def load_data_settings(kind: type[S], values: Mapping[str, Any], overrides: Over
     return validate(kind, data, "data")
 
 
-def _overridden(values: dict[str, Any], overrides: Overrides) -> dict[str, Any]:
-    if isinstance(overrides, str):
-        overrides = [overrides]
-    for key, value in overrides.items() if isinstance(overrides, Mapping) else map(_parse_override, overrides):
-        _assign(values, key, value)
-    return values
+def parse_overrides(overrides: Overrides) -> list[tuple[str, Any]]:
+    if isinstance(overrides, Mapping):
+        return list(overrides.items())
+    return list(map(_parse_override, [overrides] if isinstance(overrides, str) else overrides))
 
 
-def _read(path: Path) -> dict[str, Any]:
+def overridden(values: Mapping[str, Any], overrides: Overrides) -> dict[str, Any]:
+    """A changed copy."""
+    changed = dict(values)
+    for key, value in parse_overrides(overrides):
+        _assign(changed, key, value)
+    return changed
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
     try:
         values = yaml.load(path.read_bytes(), _StrictLoader)
     except OSError as error:

@@ -1,3 +1,5 @@
+from typing import Any, ClassVar
+
 import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
@@ -50,6 +52,7 @@ class ACCDN(Tower):
         products: bool = False
 
     learns_pooling = True
+    search_space: ClassVar[dict[str, Any]] = {"blocks": [1, 2, 3], "kernels": [8, 16, 32], "products": [False, True]}
 
     def __init__(self, config: Config, fields: Fields, outputs: int) -> None:
         super().__init__(config, fields, outputs)

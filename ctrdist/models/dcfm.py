@@ -1,3 +1,5 @@
+from typing import Any, ClassVar
+
 import torch
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
@@ -22,6 +24,7 @@ class DCFM(Tower):
         branch_weights: tuple[NonNegativeFloat, NonNegativeFloat, NonNegativeFloat] = (1.0, 1.0, 1.0)
 
     first_order = True
+    search_space: ClassVar[dict[str, Any]] = {"activation": ["none", "relu"]}
 
     def __init__(self, config: Config, fields: Fields, outputs: int) -> None:
         super().__init__(config, fields, outputs)

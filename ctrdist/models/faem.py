@@ -1,4 +1,4 @@
-from typing import Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from pydantic import PositiveInt
@@ -32,6 +32,7 @@ class FAEM(Tower):
         attention: Literal["before", "after", "both", "none"] = "before"
 
     first_order = field_aware = True
+    search_space: ClassVar[dict[str, Any]] = {"attention": ["before", "none"]}
 
     def __init__(self, config: Config, fields: Fields, outputs: int) -> None:
         super().__init__(config, fields, outputs)

@@ -1,4 +1,4 @@
-from typing import Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from pydantic import PositiveInt
@@ -28,6 +28,7 @@ class FRCNNF(Tower):
     first_order = True
     fewest_fields = 2
     refines_itself = True
+    search_space: ClassVar[dict[str, Any]] = {"refine.kernel_height": [2, 3, 5], "refine.new_maps": [1, 2]}
     used: Tensor
 
     def __init__(self, config: Config, fields: Fields, outputs: int) -> None:

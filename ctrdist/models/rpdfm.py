@@ -1,4 +1,4 @@
-from typing import Annotated, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import torch
 from pydantic import Field, PositiveInt
@@ -52,6 +52,8 @@ class RPDFM(TextTower):
         attention: bool = True
         hidden: Sizes = (100, 100)
         activation: Activation = "none"
+
+    search_space: ClassVar[dict[str, Any]] = {"maps": [[16], [16, 16], [32, 32]], "filters": [25, 50, 100]}
 
     def __init__(self, config: Config, fields: Fields, outputs: int) -> None:
         super().__init__(config, fields, outputs)

@@ -66,6 +66,8 @@ class Tower(nn.Module):
     """Whether it reads both documents afresh for each pair, which makes ranking all items very slow."""
     learns_pooling: ClassVar[bool] = False
     """Whether lists are averaged with a learnt weight for each id. Its logarithm is the last of `Embedded.weights`."""
+    search_space: ClassVar[dict[str, Any]] = {}
+    """What a sweep without a space tries, besides the options that many models share. Keys lack the `model.`."""
     staged: bool = False
     """Whether its members are stages instead: each is fitted to the label, and the last is the output."""
     masking: float = 0.0

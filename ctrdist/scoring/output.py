@@ -12,7 +12,7 @@ import pyarrow.parquet
 
 from ctrdist.data.reading.chunk import Chunk
 from ctrdist.errors import ConfigError, DataError
-from ctrdist.files import replacing
+from ctrdist.files import FORMULA_START, replacing
 
 SCORE = "score"
 
@@ -29,7 +29,7 @@ def write_recommendations(tables: Iterator[pa.Table], schema: pa.Schema, path: P
     """In a CSV file, a title that a spreadsheet would take for a formula gets an apostrophe before it."""
 
     def guarded(table: pa.Table) -> pa.Table:
-        titles = pc.replace_substring_regex(table["title"], r"^([=+\-@])", r"'\1")
+        titles = pc.replace_substring_regex(table["title"], FORMULA_START, r"'\1")
         return table.set_column(schema.get_field_index("title"), "title", titles)
 
     return _write(

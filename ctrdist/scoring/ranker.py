@@ -91,6 +91,10 @@ class Ranker:
             hits[row, : len(self._lists[user])] = np.isin(self._lists[user], wanted[wanted > 0])
         return ranking_metrics(hits, relevant)
 
+    @property
+    def users_ranked(self) -> np.ndarray:
+        return np.array(list(self._lists), np.uint64)
+
     def _relevant(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         """The distinct rated or clicked pairs, by user, but for those seen in training, which no list can hold."""
         users, items = (rows.array(column) for column in KEY.values())

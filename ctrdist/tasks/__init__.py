@@ -5,13 +5,12 @@ from typing import Protocol
 import numpy as np
 from torch import Tensor
 
+from ctrdist.config.job import LOSSES
 from ctrdist.schema import Ratings
 from ctrdist.tasks.click import Click, Metrics
 from ctrdist.tasks.ratings import Grades, Rating
 
 __all__ = ["Metrics", "Task", "make_task", "merit"]
-
-_LOSSES = ("logloss", "mse", "mae")
 
 
 class Task(Protocol):
@@ -45,5 +44,5 @@ def make_task(name: str | None, ratings: Ratings | None, negatives: int | None) 
 def merit(metrics: Metrics, monitor: str) -> float:
     """The figure to maximise. Where the rows leave the monitored one undefined, the loss stands in."""
     if metrics.get(monitor) is None:
-        monitor = next(loss for loss in _LOSSES if loss in metrics)
-    return float(-metrics[monitor] if monitor in _LOSSES else metrics[monitor])
+        monitor = next(loss for loss in LOSSES if loss in metrics)
+    return float(-metrics[monitor] if monitor in LOSSES else metrics[monitor])

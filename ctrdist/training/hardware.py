@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
+import psutil
 import torch
 
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -2, -3, -4
@@ -28,6 +29,18 @@ def has_compiler(device: str) -> bool:
     headers = Path(sysconfig.get_path("include"), "Python.h").exists()
     compiler = shutil.which(os.environ.get("CXX", "clang++" if platform.system() == "Darwin" else "g++"))
     return headers and compiler is not None and (device == "cpu" or find_spec("triton") is not None)
+
+
+def processor_name() -> str:
+    name = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
+    return f"{name} ({torch.backends.cpu.get_cpu_capability()}, {os.cpu_count()} cores)"
+
+
+def memory_in_use(device: torch.device) -> dict[str, int]:
+    """Within `tuned_process`, which keeps what a step frees, this is about the peak. Mapped files do not count."""
+    host = psutil.Process().memory_info()
+    used = {"peak_memory": host.rss - getattr(host, "shared", 0)}
+    return used | ({"peak_gpu_memory": torch.cuda.memory_reserved(device)} if device.type == "cuda" else {})
 
 
 def _keep_freed_memory(keep: bool) -> None:

@@ -19,12 +19,12 @@ from ctrdist.data.batches import Shuffler
 from ctrdist.data.preparation import Store
 from ctrdist.data.threads import prefetch
 from ctrdist.errors import RunError, StoppedError
-from ctrdist.progress import Meter, Note, Progress, silent
+from ctrdist.progress import Meter, Note, Progress, Validated, silent
 from ctrdist.scoring.ranker import PAIR_COLUMNS, Ranker
 from ctrdist.scoring.scorer import DIVERGED
 from ctrdist.tasks import Metrics, merit
 from ctrdist.training.defaults import users_in_a_validation
-from ctrdist.training.hardware import thrifty, tuned_process
+from ctrdist.training.hardware import memory_in_use, thrifty, tuned_process
 from ctrdist.training.learner import Learner, StepInput
 from ctrdist.training.link import Link
 from ctrdist.training.memory import footprint_on
@@ -94,24 +94,31 @@ class _Training:
         with thrifty():
             self._model.restore(learner.network, learner.tables)
         metrics = {"valid": self._best["valid"]} if self._best else {}
-        if len(test := self._store.rows("test")):
+        if config.train.test and len(test := self._store.rows("test")):
             metrics["test"] = learner.scorer.evaluate(test, self._workers, Meter("Testing", self._progress))
         if users := config.train.ranked_users:
             ranker = Ranker(learner.scorer, self._workers)
             metrics = {split: found | self._rank(ranker, split, users) for split, found in metrics.items()}
         metrics["data"] = self._store.manifest.rows.model_dump()
-        metrics["train"] = {
-            "rows_per_second": self._at.validated.rows / self._at.validated.seconds,
-            "seconds": time.perf_counter() - self._started,
-            "rows": self._at.validated.rows,
-            "steps": self._at.steps,
-            "epochs": self._epochs,
-            "best_epoch": self._best.get("epoch"),
-            "workers": self._workers.size,
-            "precision": config.train.precision,
-        }
+        metrics["train"] = self._summary()
         self._workers.on_leader(partial(self._link.home, self._folder.finish, metrics))
         self._checkpoints.clear()
+
+    def _summary(self) -> dict[str, Any]:
+        at, layout = self._at, self._learner.tables.layout
+        best = next((point for point in at.curves if point["step"] == self._best.get("step")), {})
+        return {
+            "rows_per_second": at.validated.rows / at.validated.seconds,
+            "seconds": time.perf_counter() - self._started,
+            "rows": at.validated.rows,
+            "steps": at.steps,
+            "epochs": self._epochs,
+            "best_epoch": self._best.get("epoch"),
+            "seconds_to_best": best.get("seconds"),
+            "parameters": layout.rows * layout.shape.width + sum(map(torch.numel, self._learner.network.parameters())),
+            "workers": self._workers.size,
+            "precision": self._config.train.precision,
+        } | at.peak_memory
 
     @property
     def _epochs(self) -> float:
@@ -153,19 +160,19 @@ class _Training:
         self._pace.resume()
         for step, (given, upcoming) in enumerate(_with_next(inputs), done + 1):
             overdue = time.perf_counter() - self._checkpointed >= (settings.every_seconds or math.inf)
-            pauses = step in checks or bool(settings.every_steps and (at.steps + 1) % settings.every_steps == 0)
+            due = bool(settings.every_steps and (at.steps + 1) % settings.every_steps == 0)
             learner.wishes = overdue, self._link.stop_asked() or at.steps + 1 == settings.stop_at_step
             self._loss += learner.step(given, self._rate_factor, upcoming)
             at.steps, at.latest.rows = at.steps + 1, at.latest.rows + given.batch.size
             meter.add(given.batch.size, step / steps)
             overdue, stops = learner.wishes
-            if not (pauses or overdue or stops):
+            if not (step in checks or due or overdue or stops):
                 continue
             self._close_stretch()
             if step in checks:
                 with learner.settled():
                     self._check()
-            if stops or overdue or (settings.every_steps and at.steps % settings.every_steps == 0):
+            if stops or overdue or due:
                 self._checkpoint(stops=stops)
             if self._plateau.exhausted:
                 break
@@ -177,6 +184,8 @@ class _Training:
         self._at.latest.loss += float(self._workers.total(self._loss))  # waits for the device, so the time is true
         self._at.latest.seconds += self._pace.pause()
         self._loss.zero_()
+        peaks = [self._at.peak_memory, *self._workers.everyones(memory_in_use(self._workers.device))]
+        self._at.peak_memory = {key: max(each.get(key, 0) for each in peaks) for key in peaks[-1]}
         if not math.isfinite(self._at.latest.loss):
             raise RunError(DIVERGED)
 
@@ -202,7 +211,7 @@ class _Training:
             "rate_factor": self._rate_factor,
             "rows_per_second": speed,
         }
-        line, best = f"epoch {self._epochs:5.2f}  train loss {training['train_loss']:.4f}", False
+        line, best, found = f"epoch {self._epochs:5.2f}  train loss {training['train_loss']:.4f}", False, None
         if len(self._store.rows("valid")):
             metrics, monitor = self._monitored(self._validate(point)), str(self._config.train.monitor)
             shown = dict.fromkeys([*self._learner.task.headline, monitor])
@@ -210,9 +219,10 @@ class _Training:
             best = self._plateau.observe(found := merit(metrics, monitor))
             if not self._best or found > merit(self._monitored(self._best), monitor):
                 self._keep(point)
-        self._progress(Note(f"{line}  {speed:,.0f} rows/s  {pace}{'  best' * best}"))
-        at.curves.append(point | training | timing)
+        at.curves.append(point | training | timing | {"seconds": time.perf_counter() - self._started})
         self._workers.on_leader(partial(self._link.home, self._folder.add_to_curves, at.curves[-1]))
+        line += f"  {speed:,.0f} rows/s  {pace}{'  best' * best}"
+        self._progress(Note(line) if found is None else Validated(line, self._epochs, found))
 
     def _keep(self, point: dict[str, Any]) -> None:
         with thrifty():

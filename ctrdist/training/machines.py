@@ -27,12 +27,13 @@ class Machine:
     """Both by device."""
     version: str | None = None
     sharding_problem: str | None = None
+    hardware: str = ""
 
 
 def this_machine(*, look_for_gpus: bool = True) -> Machine:
     import torch  # not above, since preparing data on a cluster needs none
 
-    from ctrdist.training.hardware import has_compiler, has_fast_bfloat16
+    from ctrdist.training.hardware import has_compiler, has_fast_bfloat16, processor_name
 
     gpus = torch.cuda.device_count() if look_for_gpus and torch.cuda.is_available() else 0
     limits = [path.read_text().strip() for path in _CONTAINER_LIMITS if path.exists()]
@@ -47,6 +48,7 @@ def this_machine(*, look_for_gpus: bool = True) -> Machine:
         compiler={device: has_compiler(device) for device in devices},
         version=installed_versions("ctrdist").get("ctrdist"),
         sharding_problem=sharding_advice(on_gpu=bool(gpus)) if look_for_gpus else None,
+        hardware=", ".join([processor_name(), *([f"{gpus} x {torch.cuda.get_device_name(0)}"] if gpus else [])]),
     )
 
 

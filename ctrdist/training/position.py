@@ -16,6 +16,7 @@ class Stretch(BaseModel):
 class Position(BaseModel):
     steps: int = 0
     seconds: float = 0.0
+    peak_memory: dict[str, int] = {}
     validated: Stretch = Stretch()
     latest: Stretch = Stretch()
     plateau: tuple[float | None, int, float] = (None, 0, 1.0)

@@ -1,0 +1,1 @@
+"""Many runs at once: sweeps, benchmarks, and reports on them."""

@@ -1,0 +1,102 @@
+"""A benchmark's results as tables."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import product
+from typing import Any
+
+from ctrdist.experiments.benchmarks.results import COSTS
+from ctrdist.experiments.tables import csv_text, markdown_table, markdown_text
+
+Table = list[list[str]]
+_COST_COLUMNS = {
+    "rows_per_second": ("Rows/s", 1, ",.0f"),
+    "seconds_to_best": ("Seconds to best", 1, ",.0f"),
+    "peak_memory": ("Peak GB", 1e9, ".2f"),
+    "peak_gpu_memory": ("Peak GPU GB", 1e9, ".2f"),
+    "parameters": ("Parameters", 1, ",.0f"),
+}
+
+
+def _figure(value: float | None, margin: float | None = None, sign: str = "") -> str:
+    if value is None:
+        return ""
+    return f"{value:{sign}.4f}" + ("" if margin is None else f" ± {margin:.4f}")
+
+
+def _difference(found: Mapping[str, Any] | None) -> str:
+    return _figure(found["mean"], found["interval"], "+") if found else ""
+
+
+def models_table(results: Mapping[str, Any], dataset: Mapping[str, Any]) -> Table:
+    first, rows = results["metrics"][0], []
+    for name, model in dataset["models"].items():
+        row = {"Model": name, f"Validation {first}": _figure(model["valid"][first]["mean"])}
+        row |= {f"Test {key}": _figure(each["mean"], each["deviation"]) for key, each in model["test"].items()}
+        row[f"Test {first} less {results['baseline']}'s"] = _difference(model.get("less_baseline", {}).get(first))
+        row |= {f"Published {key}": _figure(model["published"].get(key)) for key in results["metrics"]}
+        for key, (title, unit, form) in _COST_COLUMNS.items():
+            row[title] = "" if model[key] is None else format(model[key] / unit, form)
+        rows.append(row | {"Runs": str(len(model["runs"])) * (len(model["runs"]) < results["repeats"])})
+    titles = [title for title in rows[0] if any(row[title] for row in rows)]
+    return [titles, *([row[title] for title in titles] for row in rows)]
+
+
+def claims_table(dataset: Mapping[str, Any]) -> Table:
+    rows = [
+        [
+            f"{claim['model']} beats {claim['beats']} in {claim['metric']}"
+            + f" by {claim['claimed']:g}" * bool(claim["claimed"]),
+            _figure(claim["gain"], claim["interval"], "+"),
+            claim["verdict"],
+        ]
+        for claim in dataset["claims"]
+    ]
+    return [["Claim", "Gain", "Verdict"], *rows] if rows else []
+
+
+def method(results: Mapping[str, Any]) -> str:
+    count, by_folds = results["repeats"], results["repeated_by"] == "folds"
+    noise = "the folds" if by_folds else "seeds and test rows" if count > 1 else "test rows alone"
+    spread = f"Means over {count} {results['repeated_by']}, ± their standard deviation." if count > 1 else "One seed."
+    return f"{spread} Differences are paired, ± a 95% interval over {noise}."
+
+
+def provenance(dataset: Mapping[str, Any]) -> Iterator[str]:
+    yield "Rows: " + ", ".join(f"{count:,} {split}" for split, count in dataset["rows"].items())
+    yield from (f"{file['role']}: {file['path']}, {file['content']}" for file in dataset["files"])
+    yield from (f"Hardware: {each}" for each in dataset["hardware"])
+    yield "Versions: " + ", ".join(f"{name} {version}" for name, version in dataset["versions"].items())
+    if published := dataset["published"]:
+        left_out = " are left out, since these are not its files" * (not published["same_split"])
+        yield f"Published figures from {published['source']}{left_out}"
+
+
+def failures(results: Mapping[str, Any]) -> list[str]:
+    repeat = results["repeated_by"].removesuffix("s")
+    return [
+        f"{f['model']} on {f['dataset']}, {repeat} {f['repeat']}, failed: {f['error']}" for f in results["failures"]
+    ]
+
+
+def as_markdown(results: Mapping[str, Any]) -> str:
+    def listed(lines: Iterable[str]) -> str:
+        return "\n".join(f"- {markdown_text(line)}" for line in lines)
+
+    parts = [f"# {markdown_text(results['title'])}", method(results)]
+    for name, dataset in results["datasets"].items():
+        tables = filter(None, [models_table(results, dataset), claims_table(dataset)])
+        parts += [f"## {markdown_text(name)}", *map(markdown_table, tables), listed(provenance(dataset))]
+    return "\n\n".join(filter(None, [*parts, listed(failures(results))])) + "\n"
+
+
+def as_csv(results: Mapping[str, Any]) -> str:
+    """A row for each data set, model and metric."""
+    figures = ["valid_mean", "valid_deviation", "test_mean", "test_deviation", "less_baseline", "interval", "published"]
+    rows: list[list[Any]] = [["dataset", "model", "metric", "runs", *figures, *COSTS]]
+    for dataset, found in results["datasets"].items():
+        for (name, model), metric in product(found["models"].items(), results["metrics"]):
+            spreads = [model[split][metric][key] for split in ("valid", "test") for key in ("mean", "deviation")]
+            difference = model.get("less_baseline", {}).get(metric) or {}
+            beside = [difference.get("mean"), difference.get("interval"), model["published"].get(metric)]
+            rows.append([dataset, name, metric, len(model["runs"]), *spreads, *beside, *map(model.get, COSTS)])
+    return csv_text(rows)

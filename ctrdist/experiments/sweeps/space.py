@@ -1,0 +1,125 @@
+"""A sweep's space, checked against its base config, and the job that each point of it stands for."""
+
+import itertools
+import math
+from typing import Any
+
+from pydantic import BaseModel
+
+from ctrdist.config import Config, validate
+from ctrdist.config.loading import overridden
+from ctrdist.errors import ConfigError
+from ctrdist.experiments.jobs import Values, applies, checked, for_model, model_of, options_of, refuse_unused
+from ctrdist.experiments.sweeps.settings import Dimension
+
+MODEL = "model.name"
+MOST_GRID_POINTS = 100_000
+# Trials that differed in these could not be compared, or would write over each other.
+_FIXED = (
+    *("output", "task", "train.monitor", "train.test", "train.ranked_users", "cluster.address", "cluster.device"),
+    *("data.valid", "data.test", "data.split", "data.label", "data.label_threshold", "data.weight"),
+)
+_DEPTHS = ("cross_layers", "attention_layers", "interaction_layers")
+
+
+class Space(BaseModel):
+    base: Values
+    dimensions: dict[str, Dimension]
+    whole_numbers: list[str]
+    """The ranges whose keys take no fractions."""
+    options: dict[str, list[str]]
+    """Those of each model that a trial may have."""
+
+    @property
+    def grid(self) -> list[dict[str, int]]:
+        """Each combination of positions in the grids; one empty one if there are none."""
+        sizes = {key: range(len(each.grid)) for key, each in self.dimensions.items() if each.grid}
+        points = (dict(zip(sizes, point, strict=True)) for point in itertools.product(*sizes.values()))
+        distinct = (
+            {key: n for key, n in point.items() if self.applies(key, self._model_at(point))} for point in points
+        )
+        return [dict(point) for point in dict.fromkeys(tuple(point.items()) for point in distinct)]
+
+    def _model_at(self, point: dict[str, int]) -> str | None:
+        names = self.dimensions[MODEL].grid if MODEL in point else None
+        return names[point[MODEL]] if names else None
+
+    def applies(self, key: str, model: str | None) -> bool:
+        return model is None or applies(key, self.options[model])
+
+    def job(self, settings: Values) -> Values:
+        model = settings.get(MODEL)
+        return overridden(for_model(self.base, model, self.options[model]) if model else self.base, settings)
+
+
+def build_space(base: Values, dimensions: dict[str, Dimension]) -> tuple[Space, list[Config]]:
+    """Refuses an unknown key, or a value that its key cannot take. Also returns the base, then a job for each value."""
+    configs = [checked(base)]
+    if not dimensions:
+        raise ConfigError("space is empty; leave it out to search the model's own")
+    for key in (key for key in dimensions for fixed in _FIXED if f"{key}.".startswith(f"{fixed}.")):
+        raise ConfigError(f"space: {key} must be the same in every trial, or they could not be compared")
+    for key in dimensions.keys() & set(Config.model_fields):
+        raise ConfigError(f"space: {key} is a section; name one of its keys, as in model.name")
+    if math.prod(len(each.grid) for each in dimensions.values() if each.grid) > MOST_GRID_POINTS:
+        raise ConfigError(f"space: the grids have over {MOST_GRID_POINTS:,} points; make some of them a choice")
+    names = dimensions[MODEL].options if MODEL in dimensions else [model_of(base)]
+    if not names or not all(isinstance(name, str) for name in names):
+        raise ConfigError(f"space: {MODEL} takes a choice or a grid of models' names")
+    options = {name: options_of(name) for name in names}
+    refuse_unused(dimensions, options.values())
+    ordered = dict(sorted(dimensions.items(), key=lambda entry: entry[0] != MODEL))  # the others depend on the model
+    space = Space(base=base, dimensions=ordered, whole_numbers=[], options=options)
+    for name, (key, dimension) in itertools.product(names, ordered.items()):
+        if not space.applies(key, name):
+            continue
+        model = {MODEL: name} if MODEL in ordered else {}
+        values = [name] if key == MODEL else dimension.options or _ends(dimension)
+        configs += [checked(space.job(model | {key: value}), "space: ") for value in values]
+        if dimension.bounds and key not in space.whole_numbers and not _takes_fractions(space, model, key, values):
+            space.whole_numbers.append(key)
+    monitor = configs[0].with_task().train.monitor
+    for config in (config for config in configs if config.with_task().train.monitor != monitor):
+        raise ConfigError(
+            f"space: {config.model.name} is not judged by {monitor} as the base is; set task, and train.monitor"
+        )
+    return space, configs
+
+
+def _ends(dimension: Dimension) -> list[float]:
+    return [int(end) if end == int(end) else end for end in dimension.bounds or ()]
+
+
+def _takes_fractions(space: Space, model: Values, key: str, ends: list[float]) -> bool:
+    try:
+        checked(space.job(model | {key: ends[0] + min(ends[1] - ends[0], 1) / 2}))
+    except ConfigError:
+        return False
+    return True
+
+
+def default_space(config: Config, *, has_large_tables: bool) -> dict[str, Dimension]:
+    """Rates and penalties; widths and depths around the config's own; and what the tower adds."""
+    from ctrdist.models.catalog import choose_tower  # loads torch
+
+    tower, chosen = choose_tower(config.model)
+    options, own = chosen.model_dump(), dict[str, Any]()
+    if dim := options.get("embedding_dim"):
+        own["embedding_dim"] = sorted({max(dim // 2, 1), dim, 2 * dim})
+    if "normalise_embeddings" in options:
+        own["normalise_embeddings"] = [False, True]
+    if hidden := options.get("hidden"):
+        own["hidden"] = [[max(int(size * factor), 1) for size in hidden] for factor in (0.25, 0.5, 1)]
+    if "dropout" in options:
+        own["dropout"] = {"uniform": [0, 0.5]}
+    own |= {key: [1, 2, 3, 4] for key in _DEPTHS if key in options}
+    # An option within one that is switched off, such as refine, stays off.
+    own |= {key: each for key, each in tower.search_space.items() if options.get(key.partition(".")[0], 0) is not None}
+    space: dict[str, Any] = {
+        "train.learning_rate": {"log_uniform": [1e-4, 2e-2]},
+        "tables.l2": {"log_uniform": [1e-6, 1e-1]},
+    }
+    if has_large_tables:
+        space |= {"tables.learning_rate": {"log_uniform": [1e-3, 0.3]}, "tables.decay": {"log_uniform": [0.01, 3]}}
+    space |= {f"model.{key}": each for key, each in own.items()}
+    return {key: validate(Dimension, each, key) for key, each in space.items()}
