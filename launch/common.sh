@@ -55,9 +55,11 @@ wait_for_nodes() {
   done
 }
 
-# run_training HEAD_IP CONFIG [KEY=VALUE...]
+# run_training HEAD_IP [sweep|benchmark] CONFIG [KEY=VALUE...]
 run_training() {
-  local command=("$ctrdist" train "${@:2}" "cluster.address=$1:$port")
+  local verb=(train)
+  case $2 in sweep | benchmark) verb=() ;; esac
+  local command=("$ctrdist" "${verb[@]}" "${@:2}" "cluster.address=$1:$port")
   if $dry_run; then
     show "${command[@]}"
     return

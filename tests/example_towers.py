@@ -1,11 +1,12 @@
 """A user's own towers, which tests name by import path."""
 
+import os
 import time
 
 import torch
 
 from ctrdist.layers import Logits, pairwise_sum
-from ctrdist.models import EmbeddingConfig, Tower
+from ctrdist.models import EmbeddingConfig, Tower, TowerConfig
 
 
 class LastSeen(Tower):
@@ -60,3 +61,23 @@ class Hangs(Tower):
         if not x.vectors.is_meta and torch.distributed.get_rank() == 1:
             time.sleep(3600)
         return pairwise_sum(x.vectors)
+
+
+class Unreliable(Tower):
+    """Logistic regression that can be told to raise, or to end its process, once training has begun."""
+
+    class Config(TowerConfig):
+        fault: str = "none"
+
+    first_order = True
+
+    def __init__(self, config, fields, outputs):
+        super().__init__(config, fields, outputs)
+        self.fault = config.fault
+
+    def forward(self, x):
+        if self.training and self.fault == "raises":
+            raise ZeroDivisionError("=1+1 <b>")
+        if self.training and self.fault == "dies":
+            os._exit(1)
+        return x.first_order

@@ -4,7 +4,6 @@ import ipaddress
 import json
 import os
 import re
-import shutil
 import signal
 import subprocess
 import sys
@@ -15,25 +14,12 @@ from pathlib import Path
 import psutil
 import pytest
 import yaml
+from isolation import ISOLATED, alive, works
 from support import needs_sharding
 
 import ctrdist
 
 pytestmark = needs_sharding
-
-# A network of its own, with an address and a default route that lead nowhere, so that a stray packet would show.
-_PRIVATE_NETWORK = (
-    "ip link set lo up && ip link add near type veth peer name far && ip addr add 192.0.2.2/24 dev near"
-    " && ip link set near up && ip link set far up && ip route add default via 192.0.2.1"
-)
-
-
-def works(*command):
-    return shutil.which(command[0]) is not None and subprocess.run(command, capture_output=True).returncode == 0
-
-
-ISOLATED = ["unshare", "-rn", "sh", "-c", f'{_PRIVATE_NETWORK} && exec "$@"', "-"]
-ISOLATED = ISOLATED if works(*ISOLATED, "true") else []
 
 
 @pytest.fixture
@@ -41,14 +27,6 @@ def command(job, tmp_path):
     job["cluster"]["workers"], job["tables"] = 2, {"dense_below": 0}
     (tmp_path / "job.yaml").write_text(yaml.safe_dump(job))
     return [sys.executable, "-m", "ctrdist", "train", str(tmp_path / "job.yaml")]
-
-
-def alive(processes):
-    found = []
-    for process in processes:
-        with suppress(psutil.Error):
-            found += [process.cmdline()] * (process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
-    return found
 
 
 @contextmanager

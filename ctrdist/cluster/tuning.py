@@ -1,6 +1,7 @@
 """Running trials with Ray Tune. Tune's own saved state is a pickle, so it is thrown away; the director keeps a log."""
 
 import json
+import logging
 import os
 import pkgutil
 import sys
@@ -114,6 +115,7 @@ def tune(call: Call) -> dict[int, str]:
     plan = TypeAdapter(TrialPlan).validate_python(call.request)
     slots = plan.slots
     os.environ.update(_SETTINGS)
+    logging.getLogger("ray.tune.analysis").setLevel(logging.ERROR)  # it would miss the files that we turn off
     joining.join_or_start(plan.address, call.private, slots.count * slots.cpus, on_gpu=bool(slots.gpus))
     director = pkgutil.resolve_name(plan.director)(plan.arguments, call.tell)
     suggestions, scheduler, stopped = _Suggestions(director), None, set[str]()
@@ -135,6 +137,7 @@ def tune(call: Call) -> dict[int, str]:
             max_concurrent_trials=slots.count,
             time_budget_s=plan.seconds,
             reuse_actors=True,
+            trial_dirname_creator=lambda trial: trial.trial_id,
         ),
         run_config=ray.tune.RunConfig(
             name="tune",

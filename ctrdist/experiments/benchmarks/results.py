@@ -60,7 +60,7 @@ def _dataset(suite: Suite, name: str, models: dict[str, Repeats]) -> dict[str, A
     figures = published.figures if published and _same_files(published, runs) else {}
     entries = {}
     for model in filter(models.__contains__, suite.models):
-        entries[model] = _model(models[model], metrics)
+        entries[model] = _model(models[model], metrics, suite.output)
         entries[model]["published"] = {metric: each[model] for metric, each in figures.items() if model in each}
         if model != suite.baseline:
             baseline = models.get(str(suite.baseline), {})
@@ -76,7 +76,7 @@ def _dataset(suite: Suite, name: str, models: dict[str, Repeats]) -> dict[str, A
     }
 
 
-def _model(repeats: Repeats, metrics: list[str]) -> dict[str, Any]:
+def _model(repeats: Repeats, metrics: list[str], folder: Path) -> dict[str, Any]:
     runs = list(repeats.values())
     splits = {
         split: {metric: _spread([each.metrics.get(split, {}).get(metric) for each in runs]) for metric in metrics}
@@ -84,7 +84,7 @@ def _model(repeats: Repeats, metrics: list[str]) -> dict[str, Any]:
     }
     costs = {key: _spread([each.metrics["train"].get(key) for each in runs])["mean"] for key in COSTS}
     config = runs[0].run.config.model_dump(mode="json")
-    return splits | costs | {"runs": [str(each.run.path) for each in runs], "config": config}
+    return splits | costs | {"runs": [str(each.run.path.relative_to(folder)) for each in runs], "config": config}
 
 
 def _spread(values: list[float | None]) -> dict[str, Any]:

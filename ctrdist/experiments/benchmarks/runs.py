@@ -26,7 +26,9 @@ def run_cell(task: dict[str, Any], report: Report) -> Outcome:
 
 def _blocks(run: Run, *, ranking: bool) -> list[Metrics]:
     config = run.config
-    return block_metrics(run.scorer, prepare(config.data).rows("test"), (config.train.ranked_users or 0) * ranking)
+    return block_metrics(
+        run.predictor.scorer, prepare(config.data).rows("test"), (config.train.ranked_users or 0) * ranking
+    )
 
 
 class Queue:

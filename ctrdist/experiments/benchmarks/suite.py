@@ -111,7 +111,7 @@ def load_suite(
         first = next(iter(suite.datasets))
         raise ConfigError(
             f"the suite has several data sets; give each its folder, as in datasets.{first}.data.root=DIR, "
- "or choose one with --dataset"
+            "or choose one with --dataset"
         )
     jobs = {
         (dataset, model): _job(whole, dataset, model, for_jobs, folder)

@@ -10,7 +10,8 @@ from ctrdist.experiments.tables import csv_text, markdown_table, markdown_text
 Table = list[list[str]]
 _COST_COLUMNS = {
     "rows_per_second": ("Rows/s", 1, ",.0f"),
-    "seconds_to_best": ("Seconds to best", 1, ",.0f"),
+    "best_epoch": ("Best epoch", 1, ".3g"),
+    "seconds_to_best": ("Seconds to best", 1, ",.1f"),
     "peak_memory": ("Peak GB", 1e9, ".2f"),
     "peak_gpu_memory": ("Peak GPU GB", 1e9, ".2f"),
     "parameters": ("Parameters", 1, ",.0f"),
@@ -27,31 +28,45 @@ def _difference(found: Mapping[str, Any] | None) -> str:
     return _figure(found["mean"], found["interval"], "+") if found else ""
 
 
-def models_table(results: Mapping[str, Any], dataset: Mapping[str, Any]) -> Table:
-    first, rows = results["metrics"][0], []
-    for name, model in dataset["models"].items():
-        row = {"Model": name, f"Validation {first}": _figure(model["valid"][first]["mean"])}
-        row |= {f"Test {key}": _figure(each["mean"], each["deviation"]) for key, each in model["test"].items()}
-        row[f"Test {first} less {results['baseline']}'s"] = _difference(model.get("less_baseline", {}).get(first))
-        row |= {f"Published {key}": _figure(model["published"].get(key)) for key in results["metrics"]}
-        for key, (title, unit, form) in _COST_COLUMNS.items():
-            row[title] = "" if model[key] is None else format(model[key] / unit, form)
-        rows.append(row | {"Runs": str(len(model["runs"])) * (len(model["runs"]) < results["repeats"])})
+def tables(results: Mapping[str, Any], dataset: Mapping[str, Any]) -> list[Table]:
+    """Accuracy, cost, and the claims if there are any."""
+    models = dataset["models"].items()
+    accuracy = [{"Model": name} | _accuracy(results, model) for name, model in models]
+    costs = [{"Model": name} | _costs(model) for name, model in models]
+    claims = list(map(_claim, dataset["claims"]))
+    return [_without_empty_columns(rows) for rows in (accuracy, costs, claims) if rows]
+
+
+def _without_empty_columns(rows: list[dict[str, str]]) -> Table:
     titles = [title for title in rows[0] if any(row[title] for row in rows)]
     return [titles, *([row[title] for title in titles] for row in rows)]
 
 
-def claims_table(dataset: Mapping[str, Any]) -> Table:
-    rows = [
-        [
-            f"{claim['model']} beats {claim['beats']} in {claim['metric']}"
-            + f" by {claim['claimed']:g}" * bool(claim["claimed"]),
-            _figure(claim["gain"], claim["interval"], "+"),
-            claim["verdict"],
-        ]
-        for claim in dataset["claims"]
-    ]
-    return [["Claim", "Gain", "Verdict"], *rows] if rows else []
+def _accuracy(results: Mapping[str, Any], model: Mapping[str, Any]) -> dict[str, str]:
+    first = results["metrics"][0]
+    row = {f"Validation {first}": _figure(model["valid"][first]["mean"])}
+    for key, each in model["test"].items():
+        row[f"Test {key}"] = _figure(each["mean"], each["deviation"])
+        if key == first:
+            row[f"Less {results['baseline']}'s"] = _difference(model.get("less_baseline", {}).get(key))
+        row[f"Published {key}"] = _figure(model["published"].get(key))
+    return row | {"Runs": str(len(model["runs"])) * (len(model["runs"]) < results["repeats"])}
+
+
+def _costs(model: Mapping[str, Any]) -> dict[str, str]:
+    return {
+        title: "" if model[key] is None else format(model[key] / unit, form)
+        for key, (title, unit, form) in _COST_COLUMNS.items()
+    }
+
+
+def _claim(claim: Mapping[str, Any]) -> dict[str, str]:
+    margin = f" by {claim['claimed']:g}" * bool(claim["claimed"])
+    return {
+        "Claim": f"{claim['model']} beats {claim['beats']} in {claim['metric']}{margin}",
+        "Gain": _figure(claim["gain"], claim["interval"], "+"),
+        "Verdict": claim["verdict"],
+    }
 
 
 def method(results: Mapping[str, Any]) -> str:
@@ -84,8 +99,11 @@ def as_markdown(results: Mapping[str, Any]) -> str:
 
     parts = [f"# {markdown_text(results['title'])}", method(results)]
     for name, dataset in results["datasets"].items():
-        tables = filter(None, [models_table(results, dataset), claims_table(dataset)])
-        parts += [f"## {markdown_text(name)}", *map(markdown_table, tables), listed(provenance(dataset))]
+        parts += [
+            f"## {markdown_text(name)}",
+            *map(markdown_table, tables(results, dataset)),
+            listed(provenance(dataset)),
+        ]
     return "\n\n".join(filter(None, [*parts, listed(failures(results))])) + "\n"
 
 

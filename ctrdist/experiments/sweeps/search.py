@@ -39,6 +39,7 @@ class Search:
     """Trial 0 is the base as it is, unless there are grids. Then trial n takes their points in turn."""
 
     def __init__(self, arguments: dict[str, Any], progress: Progress) -> None:
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
         self._plan = plan = SearchPlan.model_validate(arguments)
         self._space, self._grid, self._progress = plan.space, plan.space.grid, progress
         self._log = log = TrialLog(plan.folder)
@@ -82,7 +83,6 @@ class Search:
         sampler = optuna.samplers.TPESampler(
             n_startup_trials=_RANDOM_TRIALS,
             multivariate=True,
-            group=True,
             constant_liar=True,
             seed=int(salt("sweep", self._plan.seed, number)) % 2**32,
         )

@@ -76,7 +76,7 @@ def build_space(base: Values, dimensions: dict[str, Dimension]) -> tuple[Space, 
         model = {MODEL: name} if MODEL in ordered else {}
         values = [name] if key == MODEL else dimension.options or _ends(dimension)
         configs += [checked(space.job(model | {key: value}), "space: ") for value in values]
-        if dimension.bounds and key not in space.whole_numbers and not _takes_fractions(space, model, key, values):
+        if dimension.bounds and not _accepts(configs[-1], key, values[0] + min(values[1] - values[0], 1) / 2):
             space.whole_numbers.append(key)
     monitor = configs[0].with_task().train.monitor
     for config in (config for config in configs if config.with_task().train.monitor != monitor):
@@ -90,9 +90,9 @@ def _ends(dimension: Dimension) -> list[float]:
     return [int(end) if end == int(end) else end for end in dimension.bounds or ()]
 
 
-def _takes_fractions(space: Space, model: Values, key: str, ends: list[float]) -> bool:
+def _accepts(config: Config, key: str, value: float) -> bool:
     try:
-        checked(space.job(model | {key: ends[0] + min(ends[1] - ends[0], 1) / 2}))
+        checked(overridden(config.model_dump(), {key: value}))
     except ConfigError:
         return False
     return True
@@ -112,7 +112,7 @@ def default_space(config: Config, *, has_large_tables: bool) -> dict[str, Dimens
         own["hidden"] = [[max(int(size * factor), 1) for size in hidden] for factor in (0.25, 0.5, 1)]
     if "dropout" in options:
         own["dropout"] = {"uniform": [0, 0.5]}
-    own |= {key: [1, 2, 3, 4] for key in _DEPTHS if key in options}
+    own |= {key: [1, 2, 3, 4] for key in _DEPTHS if key in options and _accepts(config, f"model.{key}", 1)}
     # An option within one that is switched off, such as refine, stays off.
     own |= {key: each for key, each in tower.search_space.items() if options.get(key.partition(".")[0], 0) is not None}
     space: dict[str, Any] = {
