@@ -14,7 +14,7 @@ install: $(INSTALLED)
 $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "ctrdist needs Python 3.11 or later: make PYTHON=python3.12 ...")'
 	$(PYTHON) -m venv $(if $(filter-out $@,$(wildcard $(VENV)/installed-*)),--clear) $(VENV)
-	$(PIP_INSTALL) --editable '.[$(STACK),dev]'
+	$(PIP_INSTALL) --editable '.[$(STACK),onnx,dev]'
 ifeq ($(STACK),cpu)
 	$(PIP_INSTALL) --no-deps torchrec
 endif

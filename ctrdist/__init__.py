@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from ctrdist.api.checks import check_cluster
     from ctrdist.api.data import init, prepare
     from ctrdist.api.demonstration import demo
+    from ctrdist.api.exporting import export
+    from ctrdist.api.models import Model
     from ctrdist.api.planning import plan
     from ctrdist.api.runs import Run, load
     from ctrdist.api.system import doctor, list_models
@@ -16,20 +18,26 @@ if TYPE_CHECKING:
     from ctrdist.experiments.benchmarks import benchmark
     from ctrdist.experiments.reports import report
     from ctrdist.experiments.sweeps import sweep
+    from ctrdist.serving.explanations import explain
+    from ctrdist.serving.server import serve
 
 __all__ = [
     "CtrdistError",
+    "Model",
     "Run",
     "benchmark",
     "check_cluster",
     "demo",
     "doctor",
+    "explain",
+    "export",
     "init",
     "list_models",
     "load",
     "plan",
     "prepare",
     "report",
+    "serve",
     "sweep",
     "train",
 ]
@@ -46,6 +54,10 @@ _MODULES = {
     "doctor": "api.system",
     "list_models": "api.system",
     "train": "api.training",
+    "Model": "api.models",
+    "export": "api.exporting",
+    "serve": "serving.server",
+    "explain": "serving.explanations",
     "sweep": "experiments.sweeps",
     "benchmark": "experiments.benchmarks",
     "report": "experiments.reports",

@@ -4,7 +4,8 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,15 @@ FORMULA_START = r"^([=+\-@\t\r])"
 def checksum(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def require_checksums(folder: Path, names: Sequence[str], expected: Mapping[str, str]) -> None:
+    def is_sound(name: str) -> bool:
+        return (folder / name).is_file() and checksum(folder / name) == expected.get(name)
+
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as threads:
+        for name in (name for name, sound in zip(names, threads.map(is_sound, names), strict=True) if not sound):
+            raise DamageError(f"{folder / name} is missing or cut short, or does not match its checksum; copy it again")
 
 
 def digest(value: Any) -> str:

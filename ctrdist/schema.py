@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+MODEL_FORMAT = 1
 MAX_GRADES = 101
 
 FieldKind = Literal["id", "number", "list", "sequence", "vector"]
@@ -71,6 +72,8 @@ class Schema(BaseModel, frozen=True):
     text: Text | None = None
     items: int | None = None
     """How many there are to rank, if the data names its users and items."""
+    labels: tuple[str, ...] = ()
+    """Their names, if there are several."""
 
     @property
     def single(self) -> tuple[Field, ...]:

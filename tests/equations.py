@@ -352,6 +352,15 @@ def din(tower, c, v, w, history):
     return affine(tower.logits, deep(tower.mlp, join(v, interest), dice))
 
 
+def mmoe(tower, c, v, w):
+    x, logits = join(v), []
+    experts, gates = [deep(expert, x) for expert in tower.experts], affine(tower.gates, x)
+    for (hidden, last), gate in zip(tower.heads, gates.split(c.experts), strict=True):
+        mixed = sum(score.exp() / gate.exp().sum() * expert for score, expert in zip(gate, experts, strict=True))
+        logits.append(affine(last, deep(hidden, mixed)))
+    return torch.cat(logits)
+
+
 def frcnn_f(tower, c, v, w):
     dim, wide = len(v[0]), v
     if c.field_dims:

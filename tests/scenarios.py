@@ -17,6 +17,7 @@ from ctrdist.artifacts.run import RunFolder
 from ctrdist.artifacts.storage import Disk
 from ctrdist.config import load_config
 from ctrdist.data.batches import Shuffler
+from ctrdist.data.preparation import Parent
 from ctrdist.data.rows import Rows
 from ctrdist.errors import StoppedError
 from ctrdist.progress import Meter, silent
@@ -26,6 +27,7 @@ from ctrdist.training.defaults import resolve_for_data, resolve_hardware
 from ctrdist.training.learner import Learner
 from ctrdist.training.loop import run_training
 from ctrdist.training.machines import this_machine
+from ctrdist.training.warm_start import write_start
 from ctrdist.workers import Workers
 
 HERE = [this_machine(look_for_gpus=False)]
@@ -105,8 +107,10 @@ def whole_run(job, overrides, workers):
     config, store = resolved(job, overrides)
     folder, stepped = RunFolder(config.output), []
     if workers.leads:
-        with folder.locked():
-            folder.begin(config, {})
+        folder.path.mkdir(exist_ok=True)
+        folder.begin(config, {})
+        if parent := Parent.of(config):
+            write_start(parent.folder, config, store, silent)
     original = Learner.step
 
     def watched(self, given, *others):
@@ -203,6 +207,11 @@ def run_all(workers, job, rated, folder, compile_too):
         results["saved"] = whole_run(job, PLAIN_CASES["sgd, some tables dense"] | overrides, workers)
     with mock.patch("ctrdist.artifacts.bundle.SHARD_BYTES", 200):
         results["resumed"] = stop_and_resume(job, folder, workers)
+        warm = {"train.warm_start": str(folder / "unbroken-2"), "data.train": "serial.csv", "train.epochs": 1}
+        if (folder / "unbroken-2").exists():
+            results["warm"] = whole_run(
+                job, RESUMED | SERIAL | warm | {"output": str(folder / f"warm-{size}")}, workers
+            )
     results["keyed"] = keyed_scores(job, workers)
     mine = np.array_split(np.array([[0.1, 0], [0.2, 1], [0.8, 0], [0.9, 1]]), size)[rank]
     logits, truth = np.log(mine[:, :1] / (1 - mine[:, :1])), Rows({"labels": mine[:, 1]})

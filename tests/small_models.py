@@ -10,6 +10,7 @@ _SMALL = {
     "embedding_dim": 4,
     "hidden": (8, 6),
     "second_hidden": (4,),
+    "head_hidden": (5,),
     "gate_hidden": (3,),
     "bottom_hidden": (6,),
     "fm_hidden": (6,),

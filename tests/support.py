@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from ctrdist.config import load_config
-from ctrdist.data.preparation import prepare
+from ctrdist.data.preparation import Parent, prepare
 from ctrdist.data.rows import Ragged
 from ctrdist.stack import sharding_advice
 
@@ -49,6 +49,16 @@ def click_rows(count, seed=0):
     return rows
 
 
+def awkward_rows():
+    """Twenty rows, among them null and unknown values, and empty and overlong lists."""
+    rows = click_rows(20, seed=3)
+    rows[0] |= dict.fromkeys(FEATURES)
+    rows[1] |= {"user": "never seen", "item": 2**70, "tags": "new|t1", "views": 1e12}
+    rows[2] |= {"tags": "", "history": "", "price": None}
+    rows[3] |= {"tags": "|".join(["t1", "t2"] * 99), "history": "|".join(f"i{n}" for n in range(99))}
+    return rows
+
+
 def write_csv(path, rows, columns=None, **dialect):
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.DictWriter(file, columns or list(rows[0]), **{"lineterminator": "\n"} | dialect)
@@ -78,7 +88,8 @@ def job_for(folder, train_rows=600):
 
 
 def store_for(job, overrides=()):
-    return prepare(load_config(job, overrides).data)
+    config = load_config(job, overrides)
+    return prepare(config.data, parent=Parent.of(config))
 
 
 def all_rows(store, split="train"):

@@ -12,7 +12,7 @@ from small_models import small
 from support import all_rows, lists_in, store_for, write_csv
 
 import ctrdist
-from ctrdist.config import Feature, ModelChoice
+from ctrdist.config import Feature, ModelChoice, TrainConfig
 from ctrdist.data.batches import Batch
 from ctrdist.data.log.pairing import Pairer
 from ctrdist.data.store import read_records
@@ -133,7 +133,7 @@ def test_sampled_items_are_unseen_uniform_and_masked_at_the_stated_rate(tmp_path
     store = store_for(ratings_job(tmp_path))
     pairer, rows = Pairer(store.encoder(), ()), all_rows(store)
     network = Network(*choose_tower(ModelChoice(name="accdn")), store.schema, 5)
-    drawn = Sampler(network, pairer, 50, seed=0).draw(Batch(rows, range(len(rows)), len(rows)), 0)
+    drawn = Sampler(network, pairer, TrainConfig(negatives=50), ()).draw(Batch(rows, range(len(rows)), len(rows)), 0)
     users, items = drawn.rows.array("ids")[:, :2].T.reshape(2, len(rows), 51)
     assert np.array_equal(drawn.labels.reshape(-1, 51)[:, 0], rows.array("labels"))
     assert np.isnan(drawn.labels.reshape(-1, 51)[:, 1:]).all()

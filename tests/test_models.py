@@ -7,8 +7,9 @@ import equations
 import numpy as np
 import pytest
 import torch
+from interfaces import assert_all_interfaces_agree
 from small_models import CLICK_TOWERS, small
-from support import click_rows, job_for, write_csv
+from support import awkward_rows, click_rows, job_for, write_csv
 
 import ctrdist
 from ctrdist.config import ModelChoice
@@ -189,10 +190,10 @@ def test_a_planted_interaction_is_learnt_by_all_but_lr(name, planted, tmp_path):
 
 
 @pytest.mark.parametrize("name", CLICK_TOWERS)
-def test_every_kind_of_feature_trains_and_scores_alike_alone_and_in_a_batch(name, planted, tmp_path):
+def test_every_kind_of_feature_trains_and_scores_alike_through_every_interface(name, planted, tmp_path):
     overrides = {"model": small(name), "train.epochs": 1, "train.batch_size": 512, "tables.init_std": 0.1}
-    run, rows = ctrdist.train(planted, overrides | {"output": tmp_path}), click_rows(6, seed=3)
-    assert run.predict(rows) == pytest.approx(np.concatenate([run.predict([row]) for row in rows]), abs=1e-5)
+    overrides |= {"train.validations_per_epoch": 1, "output": tmp_path / "run"}
+    assert_all_interfaces_agree(ctrdist.train(planted, overrides), awkward_rows(), tmp_path)
 
 
 @pytest.mark.parametrize("name", CLICK_TOWERS)

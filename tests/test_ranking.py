@@ -17,7 +17,7 @@ from support import cli, click_rows, write_csv
 import ctrdist
 from ctrdist.errors import ConfigError, DataError
 from ctrdist.schema import Ratings
-from ctrdist.tasks import make_task
+from ctrdist.tasks.ratings import Grades
 
 ROWS = rating_rows(10)
 VALID, TEST, TRAIN = ROWS[:40], ROWS[40:80], ROWS[80:]
@@ -47,7 +47,7 @@ def listed(run, *arguments, **options):
 @pytest.mark.parametrize("negatives", [0, 3])
 def test_grades_start_at_their_shares_and_match_scikit_learn(negatives):
     ratings = Ratings(low=1, high=3, mean=2.25, deviation=1, grades=(1, 2.5, 3), counts=(3, 3, 4))
-    task, random = make_task("grades", ratings, negatives), np.random.default_rng(0)
+    task, random = Grades(ratings, negatives), np.random.default_rng(0)
     assert task.scores(np.zeros((1, 3), np.float32)) == pytest.approx([2.25])
     outputs, labels = random.normal(size=(50, 3)).astype(np.float32), random.choice(np.float32([1, 2.5, 3]), 50)
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import rating_equations
 import torch
+from interfaces import assert_all_interfaces_agree
 from ratings_support import REVIEWS, rating_rows, ratings_job
 from safetensors.torch import load_file
 from small_models import RECOMMENDERS, small
@@ -171,3 +172,15 @@ def test_rpdfm_learns_from_the_text_alone(job, tmp_path):
 def test_wrong_settings_are_named(overrides, message, job, tmp_path):
     with pytest.raises(ConfigError, match=message):
         ctrdist.train(job, overrides | {"output": tmp_path})
+
+
+@pytest.mark.parametrize("name", RECOMMENDERS)
+def test_raw_rows_score_alike_through_every_interface(name, tmp_path):
+    settings = {"model": small(name), "tables.init_std": 0.1, "train.ranked_users": 0}
+    run = ctrdist.train(ratings_job(tmp_path), settings | (REVIEWS if TOWERS[name].documents else {}))
+    rows = rating_rows(seed=1)[:20]
+    for row, changes in zip(
+        rows, [{"user": None, "item": None}, {"user": "new"}, {"item": "new"}, {"time": None}], strict=False
+    ):
+        row |= changes
+    assert_all_interfaces_agree(run, rows, tmp_path)

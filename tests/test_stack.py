@@ -41,7 +41,7 @@ def test_a_mismatch_is_one_line(versions, driver, problem):
 def test_the_fix_removes_the_wrong_build_and_pins_the_right_ones():
     remove, install, torchrec = install_commands(CUDA, cuda=False)
     assert remove.endswith("uninstall -y fbgemm-gpu fbgemm-gpu-cpu")
-    assert all(pin in install for pin in ("'torch==2.13.*'", "'fbgemm-gpu-cpu==1.8.*'", "'ray[train]==2.61.*'"))
+    assert all(pin in install for pin in ("'torch==2.13.*'", "'fbgemm-gpu-cpu==1.8.*'", "'ray[train,tune]==2.61.*'"))
     assert torchrec.endswith("install --no-deps 'torchrec==1.8.*'")
     (install,) = install_commands({"torch": "2.13.0"}, cuda=True)
     assert all(pin in install for pin in ("'fbgemm-gpu==1.8.*'", "'torchrec==1.8.*'"))

@@ -14,6 +14,7 @@ from support import all_rows, click_rows, job_for, needs_sharding, snapshot, wri
 
 import ctrdist
 from ctrdist.artifacts.model import load_model
+from ctrdist.artifacts.optimizer import load_optimizer
 from ctrdist.data.batches import Shuffler
 from ctrdist.stack import sharding_advice
 from ctrdist.training.hardware import has_compiler
@@ -172,6 +173,17 @@ def test_what_two_workers_saved_goes_on_at_any_count_with_no_row_skipped_or_repe
 
 
 @pytest.mark.parametrize("size", SEVERAL)
+def test_a_warm_start_from_two_workers_learns_alike_at_any_count(size, folder, results):
+    found, old = results(size)[0]["warm"]["metrics"], results(2)[0]["resumed"]["whole"]["metrics"]
+    assert found["before"]["valid"] == pytest.approx(old["valid"], abs=1e-5) and results(1)
+    ours, alone = (ctrdist.load(folder / f"warm-{count}").curves[-1] for count in (size, 1))
+    assert ours["valid"]["logloss"] == pytest.approx(alone["valid"]["logloss"], abs=1e-4)
+    sums = [load_optimizer(folder / f"warm-{count}").accumulators for count in (size, 1)]
+    torch.testing.assert_close(*sums, rtol=1e-3, atol=1e-7)
+    assert (sums[0] > load_optimizer(folder / "unbroken-2").accumulators)[1:].all()
+
+
+@pytest.mark.parametrize("size", SEVERAL)
 def test_each_keyed_row_is_scored_once_and_grouped_auc_spans_workers(size, results):
     shares, alone = [worker["keyed"] for worker in results(size)], results(1)[0]["keyed"]
     scored = [(item, output) for share in shares for _, item, _, output in share["valid"]]
@@ -199,7 +211,10 @@ def test_saved_model_ignores_worker_count(size, folder, results):
     sizes = [{file.name: file.stat().st_size for file in path.glob("*.safetensors")} for path in paths]
     assert sizes[0] == sizes[1]
     assert len(sizes[0]) > 6
-    rows = [torch.cat(load_model(path, torch.device("cpu"))[1]._shards) for path in paths]
+    rows = [
+        torch.from_numpy(np.concatenate([s["rows"] for s in load_model(path, torch.device("cpu"))[1].shards]))
+        for path in paths
+    ]
     torch.testing.assert_close(*rows, rtol=0, atol=1e-5)
     again = ctrdist.load(folder / f"saved-{size}").evaluate(folder / "valid.csv")
     assert again["logloss"] == pytest.approx(metrics["valid"]["logloss"], abs=1e-6)

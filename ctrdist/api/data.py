@@ -1,5 +1,6 @@
 """Drafting configs and preparing data. This module needs no torch, so these commands start quickly."""
 
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -31,7 +32,7 @@ from ctrdist.stack import require_ray
 
 def init(
     data: Any,
-    label: str,
+    label: str | Sequence[str],
     output: str | PathLike[str] | None = None,
     overrides: Overrides = (),
     *,
@@ -70,11 +71,12 @@ def prepared(job: Config, progress: Progress) -> preparation.Store:
     in_memory = any(
         isinstance(name, Frame) for name in [*files, *(n for j in job.data.joins.values() if j for n in j.file)]
     )
+    parent = preparation.Parent.of(job)
     spread = job.cluster.address and not in_memory and len(find_inputs(job.data.train, job.data.root)) > 1
-    if spread and not preparation.is_prepared(job.data):
+    if spread and not preparation.is_prepared(job.data, parent):
         require_ray()
         calls.prepare_on_cluster(job, progress)
-    return preparation.prepare(job.data, progress)
+    return preparation.prepare(job.data, progress, parent)
 
 
 def prepare(config: ConfigLike, overrides: Overrides = (), *, progress: Progress = silent) -> dict[str, Any]:

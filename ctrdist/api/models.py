@@ -1,7 +1,7 @@
 """Using a trained model, from a run or an export."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -10,20 +10,22 @@ from typing import Any
 import numpy as np
 import torch
 
-from ctrdist.config import ClusterConfig, Frame, Overrides, Reading, Split, load_data_settings, validate
-from ctrdist.data.encoding.parser import RowParser
+from ctrdist.cluster import calls
+from ctrdist.config import ClusterConfig, Frame, Overrides, Reading, load_data_settings, validate
 from ctrdist.data.reading.chunk import Chunk
 from ctrdist.data.reading.files import File, Input, find_inputs
 from ctrdist.data.rows import Rows
-from ctrdist.errors import ConfigError
+from ctrdist.errors import ConfigError, DataError
 from ctrdist.progress import Meter, Note, Progress, silent
-from ctrdist.scoring.output import write_recommendations, write_scores
+from ctrdist.scoring.onnx import tower_inputs
+from ctrdist.scoring.output import write_recommendations
 from ctrdist.scoring.predictor import Predictor
 from ctrdist.scoring.ranker import Ranker
 from ctrdist.scoring.raw_rows import RawRows
 from ctrdist.scoring.recommender import Recommender
+from ctrdist.stack import require_ray
 from ctrdist.tasks import Metrics
-from ctrdist.training.machines import local_device
+from ctrdist.training.machines import fit_to, local_device, this_machine
 from ctrdist.workers import Workers
 
 FileName = str | PathLike[str]
@@ -51,7 +53,8 @@ class Model:
 
     def __init__(self, path: FileName, device: str | None = None) -> None:
         self.path = Path(path).expanduser().absolute()
-        self._device = torch.device(local_device(validate(ClusterConfig, {"device": device}).device))
+        self._asked_device = validate(ClusterConfig, {"device": device}).device
+        self._device = torch.device(local_device(self._asked_device))
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({str(self.path)!r})"
@@ -66,13 +69,25 @@ class Model:
         return Predictor(self.model_folder, self._device)
 
     def predict(self, rows: Any, overrides: Overrides = (), *, progress: Progress = silent) -> np.ndarray:
-        """A float32 score for each row, in input order."""
+        """A float32 score for each row, in input order; with several labels, a column for each."""
+        scored = self.predictor.predict(self._unlabelled(rows, overrides, progress))
+        labels = self.predictor.scorer.task.labels
+        nothing = np.empty((0, len(labels)) if labels else 0, np.float32)
+        return np.concatenate([nothing, *(scores for _, scores in scored)])
+
+    def onnx_inputs(self, rows: Any, overrides: Overrides = ()) -> dict[str, np.ndarray]:
+        """Encodes rows and looks their ids up, which gives what an export's `tower.onnx` takes."""
+        if not (encoded := [each for _, each in self._unlabelled(rows, overrides, silent)]):
+            raise DataError("there are no rows")
+        return tower_inputs(self.predictor.scorer, Rows.concat(encoded))
+
+    def _unlabelled(self, rows: Any, overrides: Overrides, progress: Progress) -> Iterator[tuple[Chunk, Rows]]:
         reading = self._reading(overrides, labelled=False)
         if reading.skip_bad_rows:
             raise ConfigError("scores could not be matched to rows if some were skipped; use predict_to_file with keep")
-        raw = self._raw_rows(reading, Meter("Scoring", progress))
-        scored = self.predictor.predict(raw.read(_inputs(rows)))
-        return np.concatenate([np.empty(0, np.float32), *(scores for _, scores in scored)])
+        raw = self.predictor.raw_rows(reading, Meter("Scoring", progress))
+        raw.tallies = False
+        return raw.read(_inputs(rows))
 
     def predict_to_file(
         self,
@@ -81,14 +96,26 @@ class Model:
         overrides: Overrides = (),
         *,
         keep: Sequence[str] = (),
+        workers: int = 1,
+        address: str | None = None,
         progress: Progress = silent,
     ) -> dict[str, Any]:
-        """Streams scores to a .csv or .parquet file. Returns the row count and each feature's share of unknown ids."""
+        """Streams scores to a .csv or .parquet file. Returns the row count and each feature's share of unknown ids.
+
+        With several `workers`, or the `address` of a cluster, Ray runs the model and this machine reads and writes.
+        """
         inputs, keep = _inputs(rows), list(dict.fromkeys([keep] if isinstance(keep, str) else keep))
-        path = _output_path(output, inputs)
-        raw = self._raw_rows(self._reading(overrides, labelled=False), Meter("Scoring", progress), extra=keep)
-        count = write_scores(self.predictor.predict(raw.read(inputs)), keep, path)
-        return {"output": str(path), "rows": count} | raw.summary()
+        path, reading = _output_path(output, inputs), self._reading(overrides, labelled=False)
+        cluster = validate(ClusterConfig, {"workers": workers, "address": address, "device": self._asked_device})
+        if not cluster.uses_ray:
+            return self.predictor.to_file(inputs, reading, keep, path, progress)
+        if isinstance(inputs[0], Frame):
+            raise ConfigError("workers score files; for a table that is already in memory, leave workers at 1")
+        require_ray()
+        machines = calls.survey(cluster) if address else [this_machine()]
+        cluster = fit_to(cluster, [replace(machine, sharding_problem=None) for machine in machines])
+        request = {"model": str(self.model_folder), "inputs": _names(rows), "keep": keep, "output": str(path)}
+        return calls.predict_on_workers(cluster, request | {"reading": reading.model_dump(mode="json")}, progress)
 
     def recommend(
         self, users: Any, n: int = 10, *, events: Any = None, overrides: Overrides = (), progress: Progress = silent
@@ -156,7 +183,7 @@ class Model:
         if rows is None:
             raise ConfigError(f"{self.path} is an export, which has no rows of its own; name a file")
         reading, meter = self._reading(overrides, labelled=True), Meter("Evaluating", progress)
-        return Labelled(self._raw_rows(reading, meter, extra=extra, labelled=True), _inputs(rows))
+        return Labelled(self.predictor.raw_rows(reading, meter, extra=extra, labelled=True), _inputs(rows))
 
     def _ranked_users(self, given: int | None) -> int:
         if given and (given < 0 or not self.predictor.scorer.pairer):
@@ -167,26 +194,21 @@ class Model:
 
     def _reading(self, overrides: Overrides, *, labelled: bool) -> Reading:
         """Every row to be scored gets a score or an error, unless this very call asks to skip."""
-        keys = set(Reading.model_fields) - (set() if labelled else {"skip_bad_rows"})
-        return load_data_settings(Reading, self.predictor.encoder.source.model_dump(include=keys), overrides)
+        usual = self._as_in_training if labelled else self._as_in_training.model_copy(update={"skip_bad_rows": False})
+        return load_data_settings(Reading, usual.model_dump(), overrides) if overrides else usual
 
-    def _raw_rows(
-        self,
-        reading: Reading,
-        meter: Meter,
-        *,
-        extra: Sequence[str] = (),
-        labelled: bool = False,
-        split: Split | None = None,
-    ) -> RawRows:
-        encoder = self.predictor.encoder
-        parser = RowParser(encoder.source, encoder.sides, labelled=labelled, split=split, extra=extra)
-        return RawRows(encoder, parser, reading, meter)
+    @cached_property
+    def _as_in_training(self) -> Reading:
+        return Reading(**self.predictor.encoder.source.model_dump(include=set(Reading.model_fields)))
+
+
+def _names(rows: Any) -> list[str] | None:
+    listed = rows if isinstance(rows, list | tuple) and rows else [rows]
+    return list(map(str, listed)) if all(isinstance(name, str | PathLike) for name in listed) else None
 
 
 def _inputs(rows: Any) -> list[Input]:
-    names = rows if isinstance(rows, list | tuple) and rows else [rows]
-    return find_inputs(map(str, names)) if all(isinstance(name, str | PathLike) for name in names) else [Frame(rows)]
+    return find_inputs(names) if (names := _names(rows)) else [Frame(rows)]
 
 
 def _output_path(output: FileName, inputs: Sequence[Input]) -> Path:

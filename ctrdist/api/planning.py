@@ -55,7 +55,8 @@ def plan(
     # With an address, a machine takes as many workers as it has room for, and not all of them.
     cluster = job.cluster.model_copy(update={"device": device, "cpus_per_worker": 1, "address": "auto"})
     job = resolve_hardware(job.model_copy(update={"cluster": cluster}), [machine])
-    if not preparation.is_prepared(job.data, missing_ok=True) and (schema := outline(job.data)):
+    parent = preparation.Parent.of(job)
+    if not preparation.is_prepared(job.data, parent, missing_ok=True) and (schema := outline(job.data)):
         job = resolve_for_data(job, schema, _UNKNOWN_ROWS, [machine])
         rows = -(-(job.train.batch_size or 1) // workers)
         most = {field.table: min(rows * field.max_length, schema.tables[field.table]) for field in schema.fields}
@@ -65,7 +66,7 @@ def plan(
         )
         basis = "the largest tables that the config allows, with no id repeated in a batch"
     else:
-        store = preparation.prepare(job.data, progress)
+        store = preparation.prepare(job.data, progress, parent)
         train, basis = store.rows("train"), "the prepared data"
         job = resolve_for_data(job, store.schema, len(train), [machine])
         footprint, window = footprint_on(job, store), window_bytes(len(train), train.bytes_per_row)

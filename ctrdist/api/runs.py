@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from ctrdist.api.models import FileName, Labelled, Model
+from ctrdist.artifacts.bundle import MANIFEST
+from ctrdist.artifacts.model import read_manifest
 from ctrdist.artifacts.run import RunFolder
 from ctrdist.config import Config, Overrides, load_config
 from ctrdist.data import preparation
@@ -48,6 +50,11 @@ class Run(Model):
             raise RunError(f"{self.path} has no saved model; train it first")
         return self._folder.model
 
+    @property
+    def cached_store(self) -> preparation.Store | None:
+        """The prepared data that it trained on, unless that has left the cache. For ctrdist's own use."""
+        return preparation.cached(self.config.data.cache, self.record.get("store"))
+
     def labelled(self, rows: Any, overrides: Overrides, extra: Sequence[str], progress: Progress) -> Labelled:
         if rows is not None:
             return super().labelled(rows, overrides, extra, progress)
@@ -64,15 +71,21 @@ class Run(Model):
         inputs, split, chosen = dataset.inputs[name], None, None
         if not inputs:
             inputs, split = dataset.inputs["train"], config.split
-            chosen = preparation.prepare(config, progress).splits() == SPLITS.index(name)
+            chosen = (self.cached_store or preparation.prepare(config, progress)).splits() == SPLITS.index(name)
         reading, meter = self._reading((), labelled=True), Meter("Evaluating", progress)
-        return Labelled(self._raw_rows(reading, meter, extra=extra, labelled=True, split=split), inputs, chosen, name)
+        return Labelled(
+            self.predictor.raw_rows(reading, meter, extra=extra, labelled=True, split=split), inputs, chosen, name
+        )
 
     def _ranked_users(self, given: int | None) -> int:
         changes = [] if given is None else [f"train.ranked_users={given}", "train.monitor=auto"]
         return (load_config(self.config, changes) if changes else self.config).train.ranked_users or 0
 
 
-def load(path: FileName, *, device: str | None = None) -> Run:
-    """Opens a run. It scores on a GPU if there is one, unless `device` is "cpu"."""
-    return Run(path, device)
+def load(path: FileName, *, device: str | None = None) -> Any:
+    """Opens a `Run`, or an export as a `Model`. It scores on a GPU if there is one, unless `device` is "cpu"."""
+    folder = Path(path).expanduser()
+    if not (folder / MANIFEST).exists() and not any(folder.glob("*.safetensors")):
+        return Run(path, device)
+    read_manifest(folder)
+    return Model(path, device)

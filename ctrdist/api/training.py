@@ -21,6 +21,7 @@ from ctrdist.training.link import Link, deferred_signals
 from ctrdist.training.loop import run_training
 from ctrdist.training.machines import Machine, fit_to, this_machine
 from ctrdist.training.memory import footprint_on
+from ctrdist.training.warm_start import refuse_other_model, write_start
 from ctrdist.workers import Workers
 
 
@@ -44,6 +45,8 @@ def train(config: ConfigLike, overrides: Overrides = (), *, progress: Progress =
                 footprint_on(job, store).place(machines)
             # Saved as it was asked for, so that the run's config can go on with other workers.
             folder.begin(job.model_copy(update={"cluster": asked.cluster}), _record(wanted, store))
+            if parent := preparation.Parent.of(job):
+                write_start(parent.folder, job, store, progress)
             _launch(job, store, folder, machines, progress)
     return Run(folder.path, None if job.cluster.address else job.cluster.device)
 
@@ -57,14 +60,17 @@ def resolved(asked: Config, machines: list[Machine], progress: Progress = silent
         require_sharding(on_gpu=job.cluster.device == "cuda")
     # What is already settled is compared before any data is read, and the rest after.
     folder.refuse_if_taken(identity(job))
+    if parent := preparation.Parent.of(job):
+        refuse_other_model(parent.folder, job)
     store = prepared(job, progress)
-    job = resolve_for_data(job, store.schema, store.manifest.sets["train"].rows, machines)
+    job = resolve_for_data(job, store.schema, store.manifest.sets["train"].rows, machines, store.encoder().lineage.rows)
     folder.refuse_if_taken(_identity(job, store))
     return job, store
 
 
 def _identity(job: Config, store: preparation.Store) -> dict[str, Any]:
-    return {"data": store.manifest.fingerprint} | identity(job)
+    parent = preparation.Parent.of(job)
+    return {"data": store.manifest.fingerprint, "warm_start": parent and parent.digest} | identity(job)
 
 
 def machines_for(job: Config) -> list[Machine]:
@@ -79,6 +85,7 @@ def machines_for(job: Config) -> list[Machine]:
 def _record(wanted: dict[str, Any], store: preparation.Store) -> dict[str, Any]:
     return {
         "identity": wanted,
+        "store": store.folder.name,
         "files": store.manifest.files,
         "rows": {name: summary.rows for name, summary in store.manifest.sets.items()},
         "warnings": store.manifest.warnings,

@@ -18,7 +18,7 @@ from ctrdist.errors import DamageError
 from ctrdist.files import versioned
 from ctrdist.workers import Workers
 
-MANIFEST = "manifest.json"
+MANIFEST, DENSE = "manifest.json", "dense.safetensors"
 SHARD_BYTES = 32 * 2**20
 
 Tensors = dict[str, Tensor]

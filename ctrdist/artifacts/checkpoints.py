@@ -6,7 +6,7 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
-from ctrdist.artifacts.bundle import MANIFEST, Bundle, Tensors, rows_in_a_shard, shard_name
+from ctrdist.artifacts.bundle import DENSE, MANIFEST, Bundle, Tensors, rows_in_a_shard, shard_name
 from ctrdist.artifacts.storage import Storage
 from ctrdist.embeddings.tables import Tables
 from ctrdist.errors import DamageError, RunError
@@ -15,7 +15,6 @@ from ctrdist.progress import Note, Progress
 from ctrdist.workers import Workers
 
 CHECKPOINT_FORMAT = 1
-_DENSE = "dense.safetensors"
 _NAME = re.compile(r"step-\d{12}")
 
 
@@ -37,7 +36,7 @@ class Checkpoints:
         shards = ((shard_name(number), tensors) for number, tensors in tables.sparse_state(rows_each))
         try:
             Bundle(self._storage, name, self._workers).write(
-                chain(shards, [(_DENSE, dense)] * self._workers.leads), describe
+                chain(shards, [(DENSE, dense)] * self._workers.leads), describe
             )
         except OSError as error:
             start = self._sound[-1] if self._sound else "the start"
@@ -66,7 +65,7 @@ class Checkpoints:
                 continue
             assert state is not None
             try:
-                load_dense(bundle.tensors(_DENSE))
+                load_dense(bundle.tensors(DENSE))
                 tables.load_sparse_state(state["rows_in_a_shard"], bundle.shard, state["tables"])
             except KeyError as error:
                 raise RunError(f"{bundle} does not fit this job: {error.args[0]} is missing or differs") from None

@@ -14,24 +14,23 @@ from typing import Any
 import safetensors.torch
 import torch
 from pydantic import BaseModel, ValidationError
-from safetensors import safe_open
 
 from ctrdist.artifacts.bundle import MANIFEST, Bundle, rows_in_a_shard, shard_name
 from ctrdist.artifacts.run import MODEL, RunFolder
 from ctrdist.artifacts.storage import Home, Storage
 from ctrdist.config import Config, ModelChoice
+from ctrdist.data.arrays import map_arrays
 from ctrdist.data.encoding.encoder import encoder_files
 from ctrdist.embeddings.frozen import FrozenTables
 from ctrdist.embeddings.layout import RowLayout
 from ctrdist.embeddings.tables import Tables
 from ctrdist.errors import DamageError, RunError
-from ctrdist.files import checksum, versioned
+from ctrdist.files import checksum, require_checksums, versioned
 from ctrdist.models import Network, choose_tower
-from ctrdist.schema import Schema
+from ctrdist.schema import MODEL_FORMAT, Schema
 from ctrdist.workers import Workers
 
-MODEL_FORMAT = 1
-_NETWORK = "network.safetensors"
+NETWORK, ONNX = "network.safetensors", "tower.onnx"
 
 
 class Manifest(BaseModel):
@@ -46,6 +45,8 @@ class Manifest(BaseModel):
     shards: int
     validation: dict[str, Any] = {}
     """The step, epoch and metrics at which these weights were the best."""
+    export: dict[str, Any] | None = None
+    """Of an export: its run, its tables' bits, its calibration, and how its scores compared with the run's."""
     sha256: dict[str, str]
 
 
@@ -87,7 +88,7 @@ class BestModel:
             (shard_name(number), {"rows": rows})
             for number, rows in tables.shards(rows_in_a_shard(tables.layout.bytes(1)))
         )
-        files = chain(shards, [(_NETWORK, network.state_dict())] * self.workers.leads)
+        files = chain(shards, [(NETWORK, network.state_dict())] * self.workers.leads)
         try:
             Bundle(self.run, folder.next_model.name, self.workers).write(files, describe)
             self.workers.on_leader(partial(self.home, folder.promote_model))
@@ -106,34 +107,38 @@ class BestModel:
 
     def restore(self, network: Network, tables: Tables) -> None:
         bundle = Bundle(self.run, MODEL, self.workers)
-        network.load_state_dict(bundle.tensors(_NETWORK))
+        network.load_state_dict(bundle.tensors(NETWORK))
         tables.load_shards(rows_in_a_shard(tables.layout.bytes(1)), lambda number: bundle.shard(number)["rows"])
+
+
+def read_manifest(folder: Path) -> Manifest:
+    try:
+        return Manifest.model_validate(versioned((folder / MANIFEST).read_bytes, folder / MANIFEST, MODEL_FORMAT))
+    except ValidationError as error:
+        raise DamageError(f"{folder / MANIFEST} is damaged ({error.errors()[0]['msg']})") from None
+
+
+def model_files(manifest: Manifest) -> list[str]:
+    """All but the manifest."""
+    onnx = [ONNX] * (ONNX in manifest.sha256)
+    return [NETWORK, *encoder_files(manifest.encoded), *onnx, *map(shard_name, range(manifest.shards))]
 
 
 def load_model(folder: Path, device: torch.device) -> tuple[Network, FrozenTables, Manifest]:
     """The network on `device`, and the tables memory-mapped."""
-    try:
-        manifest = Manifest.model_validate(versioned((folder / MANIFEST).read_bytes, folder / MANIFEST, MODEL_FORMAT))
-    except ValidationError as error:
-        raise RunError(f"{folder / MANIFEST} is damaged ({error.errors()[0]['msg']})") from None
-    shard_names = [shard_name(number) for number in range(manifest.shards)]
-    for name in (_NETWORK, *encoder_files(manifest.encoded), *shard_names):
-        if not (folder / name).is_file() or checksum(folder / name) != manifest.sha256.get(name):
-            raise RunError(f"{folder / name} is missing or does not match its checksum; copy it again, or retrain")
+    manifest = read_manifest(folder)
+    require_checksums(folder, model_files(manifest), manifest.sha256)
     with torch.random.fork_rng(devices=[]):  # building draws starting weights, from the caller's generator
         network = Network(*choose_tower(manifest.model), manifest.encoded, manifest.outputs)
-    shards = []
-    for name in shard_names:
-        with safe_open(folder / name, "pt") as file:
-            shards.append(file.get_tensor("rows"))
+    shards = [map_arrays(folder / shard_name(number)) for number in range(manifest.shards)]
     layout = RowLayout(manifest.encoded, network.row_shape)
     mismatch = RunError(f"{folder}: the saved weights do not fit the model that {MANIFEST} describes")
     if manifest.first_rows != {name: rows.start for name, rows in layout.tables.items()}:
         raise mismatch
-    if (sum(map(len, shards)), shards[0].shape[1]) != (layout.rows, layout.shape.width):
+    if (sum(len(shard["rows"]) for shard in shards), shards[0]["rows"].shape[1]) != (layout.rows, layout.shape.width):
         raise mismatch
     try:
-        network.load_state_dict(safetensors.torch.load_file(folder / _NETWORK))
+        network.load_state_dict(safetensors.torch.load_file(folder / NETWORK))
     except RuntimeError:
         raise mismatch from None
     return network.to(device).eval(), FrozenTables(layout, shards, device), manifest

@@ -16,14 +16,15 @@ from ctrdist.errors import RunError
 from ctrdist.files import holds_other_files, read_json, versioned, write_json, write_text
 
 RUN_FORMAT = 1
-MODEL = "model"
+MODEL, OPTIMIZER, START = "model", "optimizer", "start"
+_CHANGES = {"data": "other data", "warm_start": "another train.warm_start"}
 _AUTOMATIC = {"train.batch_size", "tables.l2", "tables.dense_below", "tables.dense_boost", "train.ranked_users"}
 
 
 def identity(config: Config) -> dict[str, Any]:
     """The settings that decide what a run learns, by dotted key, but for those still on `auto`."""
     sections = config.model_dump(mode="json", include={"model", "train", "tables"})
-    del sections["train"]["compile"]
+    del sections["train"]["compile"], sections["train"]["warm_start"]  # what counts is that model, not where it lies
     settings = {f"{section}.{key}": value for section, values in sections.items() for key, value in values.items()}
     return {"task": config.task} | {
         key: value for key, value in settings.items() if value is not None or key not in _AUTOMATIC
@@ -74,7 +75,7 @@ class RunFolder:
             stored = self.record()["identity"]
             for key, value in wanted.items():
                 if stored.get(key, value) != value:
-                    change = "other data" if key == "data" else f"{key}={stored[key]}, not {value}"
+                    change = _CHANGES.get(key, f"{key}={stored[key]}, not {value}")
                     raise RunError(
                         f"{self.path} holds a run with {change}; choose another with output=DIR, or delete it"
                     )
@@ -120,3 +121,4 @@ class RunFolder:
 
     def finish(self, metrics: dict[str, Any]) -> None:
         write_json(self._metrics, metrics)
+        shutil.rmtree(self.path / START, ignore_errors=True)

@@ -27,6 +27,7 @@ app = typer.Typer(
 ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG", help="A YAML config.")]
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as train.epochs=3.")]
 RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="The output folder of a training run.")]
+ModelPath = Annotated[Path, typer.Argument(metavar="RUN", help="The folder of a run, or of an export.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Settings = Annotated[
     list[str] | None,
@@ -67,7 +68,8 @@ def demo(
 def init(
     file: Annotated[str, typer.Argument(help="Labelled rows: a file, glob, folder or URL.")],
     label: Annotated[
-        str, typer.Option(metavar="COL", help="The column to predict. Without a header: label, or column_N.")
+        list[str],
+        typer.Option(metavar="COL", help="The column to predict; may repeat. Without a header: label, or column_N."),
     ],
     output: Annotated[Path, typer.Option("--output", "-o", help="Where to write the config.")] = Path("job.yaml"),
     settings: Settings = None,
@@ -102,7 +104,7 @@ def train(config: ConfigFile, overrides: Overrides = None, as_json: AsJson = Fal
 
 @app.command()
 def evaluate(
-    run: RunPath,
+    run: ModelPath,
     file: Annotated[str | None, typer.Argument(help="Labelled rows. By default, the run's test split.")] = None,
     by: Annotated[str | None, typer.Option(metavar="COL", help="Also give metrics for each value of a column.")] = None,
     ranked_users: Annotated[int | None, typer.Option(min=0, help="Rank all items for this many users.")] = None,
@@ -119,10 +121,12 @@ def evaluate(
 
 @app.command()
 def predict(
-    run: RunPath,
+    run: ModelPath,
     file: Annotated[str, typer.Argument(help="Raw rows, with or without labels: a file, glob, folder or URL.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="A .csv or .parquet file for the scores.")],
     keep: Annotated[list[str] | None, typer.Option(metavar="COL", help="Copy this column too. May repeat.")] = None,
+    workers: Annotated[int, typer.Option(min=1, help="Run the model on this many Ray workers.")] = 1,
+    address: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Of a cluster for them.")] = None,
     settings: Settings = None,
     device: Device = "auto",
     as_json: AsJson = False,
@@ -130,13 +134,14 @@ def predict(
     """Write a score for each row, in input order."""
     with progress_bars() as progress:
         loaded = ctrdist.load(run, device=device)
-        summary = loaded.predict_to_file(file, output, settings or (), keep=keep or (), progress=progress)
+        options = {"keep": keep or (), "workers": workers, "address": address, "progress": progress}
+        summary = loaded.predict_to_file(file, output, settings or (), **options)
     printing.show(summary, as_json, printing.prediction)
 
 
 @app.command()
 def recommend(
-    run: RunPath,
+    run: ModelPath,
     user: Annotated[list[str] | None, typer.Option(metavar="ID", help="May repeat. With -o, all by default.")] = None,
     n: Annotated[int, typer.Option("-n", min=1, help="Items for each user.")] = 10,
     events: Annotated[str | None, typer.Option(metavar="FILE", help="Actions since training, as rows.")] = None,
@@ -159,6 +164,57 @@ def recommend(
         else:
             result = loaded.recommend(user, n, **options)
     printing.show(result, as_json, printing.recommended_to_file if output else printing.recommendations)
+
+
+@app.command()
+def export(
+    run: RunPath,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="A new folder for the export.")],
+    bits: Annotated[int, typer.Option(help="32, or 8 for smaller tables.")] = 32,
+    onnx: Annotated[bool, typer.Option("--onnx", help="Also write the tower for ONNX Runtime.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Replace the export if there is one.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Write a run's model as a folder that scores raw rows anywhere."""
+    with progress_bars() as progress:
+        summary = ctrdist.export(run, output, bits=bits, onnx=onnx, force=force, progress=progress)
+    printing.show(summary, as_json, printing.exported)
+
+
+@app.command()
+def serve(
+    run: Annotated[Path, typer.Argument(metavar="DIR", help="The folder of an export, or of a run.")],
+    host: Annotated[str, typer.Option(help="Any address but loopback needs a token, in CTRDIST_TOKEN.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
+    max_rows: Annotated[int, typer.Option(min=1, help="In one request.")] = 10_000,
+    max_body: Annotated[str, typer.Option(metavar="SIZE", help="Of one request.")] = "16MB",
+    device: Device = "auto",
+) -> None:
+    """Answer /predict, /recommend and /health over HTTP, until stopped."""
+    limits: dict[str, Any] = {"max_rows": max_rows, "max_body": max_body}
+    token = os.environ.get("CTRDIST_TOKEN") or None
+    ctrdist.serve(run, host=host, port=port, token=token, device=device, progress=printing.note, **limits)
+
+
+@app.command()
+def explain(
+    run: ModelPath,
+    file: Annotated[str | None, typer.Argument(help="Labelled rows. By default, the run's validation split.")] = None,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="For the pictures and numbers.")] = Path(
+        "explanation"
+    ),
+    rows: Annotated[int | None, typer.Option(min=2, help="Sample this many; 20,000, or 1,000 with reviews.")] = None,
+    repeats: Annotated[int, typer.Option(min=1, help="Shuffles of each field.")] = 3,
+    user: Annotated[list[str] | None, typer.Option(metavar="ID", help="Whose interests to draw. May repeat.")] = None,
+    settings: Settings = None,
+    device: Device = "auto",
+    as_json: AsJson = False,
+) -> None:
+    """Show which fields matter, where attention goes, and users' interests."""
+    with progress_bars() as progress:
+        options: dict[str, Any] = {"sample": rows, "repeats": repeats, "users": user, "progress": progress}
+        found = ctrdist.explain(ctrdist.load(run, device=device), file, output, settings or (), **options)
+    printing.show(found, as_json, printing.explained)
 
 
 @app.command()

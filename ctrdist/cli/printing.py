@@ -47,7 +47,8 @@ def _metrics_table(named: Sequence[tuple[str, Mapping[str, Any]]]) -> str:
     keys = [key for key in _METRICS if key in first and not ("auc" in first and key in _CLICK_DETAILS)]
     rows: list[Sequence[Any]] = [("", *keys)]
     for name, metrics in named:
-        rows.append((name, *(metrics[key] for key in keys)))
+        each = {f"{name}, {label}": found for label, found in metrics.get("labels", {}).items()} or {name: metrics}
+        rows += [(title, *(found.get(key) for key in keys)) for title, found in each.items()]
         if "weighted" in metrics:
             rows.append((f"{name}, weighted", *(metrics["weighted"].get(key) for key in keys)))
     return "\n".join(
@@ -75,7 +76,8 @@ def _unknown(shares: Mapping[str, float]) -> list[str]:
 
 def run_metrics(metrics: Mapping[str, Any]) -> str:
     splits, train = [(name, metrics[name]) for name in ("valid", "test") if name in metrics], metrics["train"]
-    lines = [_metrics_table(splits)] if splits else []
+    before = [(f"{name}, before", found) for name, found in metrics.get("before", {}).items()]
+    lines = [_metrics_table(sorted(splits + before, key=lambda row: not row[0].startswith("valid")))] if splits else []
     lines += [f"{name}: {values['note']}" for name, values in splits if "note" in values]
     lines += _skipped(metrics["data"])
     lines.append(f"{train['epochs']:.3g} epochs in {train['seconds']:.1f} s, at {train['rows_per_second']:,.0f} rows/s")
@@ -183,6 +185,26 @@ def planned(plan: Mapping[str, Any]) -> str:
     for title, parts in (sections | {"sent by each worker in a step": plan["sent_per_step"]}).items():
         lines += ["", _table([(title, ""), *((f"  {part.replace('_', ' ')}", _size(n)) for part, n in parts.items())])]
     return "\n".join([*lines, "", f"It does not fit: {plan['problem']}" if plan["problem"] else "It fits."])
+
+
+def exported(summary: Mapping[str, Any]) -> str:
+    check = summary["check"]
+    lines = [
+        f"Wrote {_size(summary['bytes'])} to {summary['output']}, with {summary['bits']}-bit tables.",
+        f"On {check['rows']:,} {check['from']} rows, its scores differ from the run's by at most "
+        f"{check['largest_difference']:.2g}.",
+    ]
+    if metric := check.get("metric"):
+        lines.append(f"There, its {metric['name']} is {_cell(metric['export'])}, and the run's {_cell(metric['run'])}.")
+    if summary["onnx"]:
+        lines.append(f"ONNX Runtime's scores differ from its own by at most {check['onnx_largest_difference']:.2g}.")
+    return "\n".join(lines)
+
+
+def explained(found: Mapping[str, Any]) -> str:
+    fields = found["importance"]
+    table = _table([list(fields[0]), *(list(field.values()) for field in fields)])
+    return f"{table}\nFrom {found['rows']:,} rows. The pictures are in {found['output']}/index.html"
 
 
 def swept(found: Mapping[str, Any]) -> str:

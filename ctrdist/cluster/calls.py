@@ -34,34 +34,43 @@ _SECONDS_TO_ANSWER = 5
 def survey(cluster: ClusterConfig) -> list[Machine]:
     """The nodes at `cluster.address`."""
     _require_listener(str(cluster.address), "cluster.address")
-    found = _call("survey", {"cluster": cluster.model_dump(mode="json")}, lambda _: environment.for_client(), silent)
+    found = _call("survey", {"cluster": cluster.model_dump(mode="json")}, _settings_for(cluster.address), silent)
     return [Machine(**each) for each in found]
 
 
 def prepare_on_cluster(config: Config, progress: Progress) -> None:
     _require_listener(str(config.cluster.address), "cluster.address")
-    _call("prepare", config.model_dump(mode="json"), lambda _: environment.for_client(), progress)
+    _call("prepare", config.model_dump(mode="json"), _settings_for(config.cluster.address), progress)
 
 
 def train_on_workers(
     config: Config, store: Path, log: Path, progress: Progress, stop_asked: Callable[[], bool], machines: list[Machine]
 ) -> None:
     progress(Note(f"Starting {config.cluster.workers} Ray worker{'s' * (config.cluster.workers > 1)}."))
-    settings = (lambda _: environment.for_client()) if config.cluster.address else environment.for_private_ray
     request = {"config": config.model_dump(mode="json"), "store": str(store), "machines": list(map(asdict, machines))}
-    _call("train", request, settings, progress, log, stop_asked)
+    _call("train", request, _settings_for(config.cluster.address), progress, log, stop_asked)
+
+
+def predict_on_workers(cluster: ClusterConfig, request: dict[str, Any], progress: Progress) -> dict[str, Any]:
+    progress(Note(f"Starting {cluster.workers} Ray worker{'s' * (cluster.workers > 1)}."))
+    whole = request | {"cluster": cluster.model_dump(mode="json")}
+    return dict(_call("predict", whole, _settings_for(cluster.address), progress))
 
 
 def run_trials(plan: TrialPlan, log: Path, progress: Progress) -> dict[int, str]:
     """Returns why trials failed, by their numbers."""
-    settings = (lambda _: environment.for_client()) if plan.address else environment.for_private_ray
-    return {int(number): error for number, error in _call("tune", asdict(plan), settings, progress, log).items()}
+    failures = _call("tune", asdict(plan), _settings_for(plan.address), progress, log)
+    return {int(number): error for number, error in failures.items()}
 
 
 def run_node(options: dict[str, Any], token: str, progress: Progress, stop_asked: Callable[[], bool]) -> None:
     if options["join"]:
         _require_listener(options["join"], "--join")
     _call("node", options, lambda private: environment.for_node(private, token), progress, None, stop_asked)
+
+
+def _settings_for(address: str | None) -> Callable[[Path], dict[str, str]]:
+    return (lambda _: environment.for_client()) if address else environment.for_private_ray
 
 
 def _require_listener(address: str, key: str) -> None:

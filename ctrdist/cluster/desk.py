@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import ray
+
 from ctrdist.cluster.messages import Message
 from ctrdist.errors import CtrdistError
 
@@ -19,6 +21,14 @@ class Beat:
     host: str
     work_done: int
     """Rises with each exchange that the worker enters, so the one that holds the others up has the lowest."""
+
+
+def through(desk: Any, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls a function on the desk's machine."""
+    result, error = ray.get(desk.call.remote(function, *arguments))
+    if error:
+        raise error
+    return result
 
 
 class Desk:

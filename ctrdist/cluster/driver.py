@@ -21,6 +21,7 @@ _SERVERS = {
     "survey": "joining:survey",
     "prepare": "preparing:prepare",
     "train": "fitting:fit",
+    "predict": "predicting:predict",
     "tune": "tuning:tune",
     "node": "node:serve",
 }

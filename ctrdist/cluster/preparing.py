@@ -41,4 +41,4 @@ class _Tasks:
 def prepare(call: Call) -> None:
     config = Config.model_validate(call.request)
     joining.join(config.cluster.address)
-    preparation.build(config.data, call.tell, _Tasks())
+    preparation.build(config.data, call.tell, preparation.Parent.of(config), _Tasks())

@@ -20,7 +20,7 @@ import ray.train
 from ray.train.backend import Backend, BackendConfig
 from ray.train.collective import broadcast_from_rank_zero
 
-from ctrdist.cluster.desk import BEAT_SECONDS, Beat
+from ctrdist.cluster.desk import BEAT_SECONDS, Beat, through
 from ctrdist.cluster.environment import restore_home
 from ctrdist.cluster.messages import Failure, Message
 from ctrdist.config import Config
@@ -77,10 +77,7 @@ class _Reporter:
 
     def home(self, function: Callable[..., Any], *arguments: Any) -> Any:
         self._calls += 1
-        result, error = ray.get(self._desk.call.remote(function, *arguments))
-        if error:
-            raise error
-        return result
+        return through(self._desk, function, *arguments)
 
 
 def run_worker(job: WorkerJob) -> None:

@@ -11,12 +11,12 @@ from ctrdist.errors import ConfigError, nearest, suggestion
 
 Probability = Annotated[float, Field(ge=0, lt=1)]
 Text = Annotated[str, Field(min_length=1)]
-LocalPath = Annotated[
+GivenPath = Annotated[
     Path,
     BeforeValidator(lambda name: str(name) if isinstance(name, int | date) else name),  # as in output=2027-01-31
     AfterValidator(lambda path: path.expanduser().absolute()),
-    Field(validate_default=True),
 ]
+LocalPath = Annotated[GivenPath, Field(validate_default=True)]
 
 _UNION_MEMBERS = ("function-", "is-instance")  # how pydantic names them in an error's path
 

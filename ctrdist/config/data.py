@@ -149,6 +149,8 @@ class DataConfig(Meaning):
             raise ValueError("split.valid and split.test leave no rows to train on")
         if self.scale and self.keep_negatives < 1:
             raise ValueError("keep_negatives is for clicks, and scale says that the labels are ratings")
+        if self.other_labels and self.keep_negatives < 1:
+            raise ValueError("keep_negatives is for one label; it would skew the others in ways that cannot be undone")
         if not self.holds_rows_out and (split.user or split.time or split.stratify):
             raise ValueError("split has no effect, since no rows of train are held out")
         return self

@@ -5,14 +5,14 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from ctrdist.config.base import Auto, LocalPath, NamedSettings, Settings
+from ctrdist.config.base import Auto, GivenPath, LocalPath, NamedSettings, Settings
 from ctrdist.config.data import DataConfig, Folder
 from ctrdist.config.tasks import TaskName, data_for, usual_task
 from ctrdist.errors import ConfigError
 
 CUTOFFS = (5, 10, 20, 30)
 RANKING_METRICS = tuple(f"{name}@{cutoff}" for name in ("hr", "recall", "ndcg") for cutoff in CUTOFFS)
-LOSSES = ("logloss", "mse", "mae")
+LOSSES = ("logloss", "mse", "mae", "mean_logloss")
 _MONITORS = {"click": ("auc", "logloss"), "grades": ("mse", "mae", "logloss"), "rating": ("mse", "mae")}
 
 
@@ -41,6 +41,7 @@ class TrainConfig(Settings):
     plateau_factor: Annotated[float, Field(gt=0, lt=1)] = 0.3
     patience: PositiveInt | None = 8
     test: bool = True
+    warm_start: GivenPath | None = None
     precision: Auto[Literal["float32", "bfloat16"]] = None
     compile: Auto[bool] = None
 
@@ -54,6 +55,7 @@ class TablesConfig(Settings):
     learning_rate: NonNegativeFloat = 0.01
     eps: PositiveFloat = 1e-8
     decay: NonNegativeFloat = 0.3
+    expire_after: Annotated[int, Field(ge=1, le=60_000)] | None = None
 
 
 class CheckpointConfig(Settings):
@@ -120,7 +122,7 @@ class Config(Settings):
         if train.ranked_users and not data.user:
             raise ConfigError("train.ranked_users needs the columns data.user and data.item")
         ranks = data.user is not None and train.ranked_users != 0
-        choices = _MONITORS[task] + RANKING_METRICS * ranks
+        choices = ("mean_auc", "mean_logloss") * bool(data.other_labels) + _MONITORS[task] + RANKING_METRICS * ranks
         monitor = train.monitor or ("ndcg@10" if negatives and ranks else choices[0])
         if monitor not in choices:
             raise ConfigError(

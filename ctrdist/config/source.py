@@ -1,9 +1,9 @@
 """Settings that say how files are read, and what their columns mean."""
 
 import codecs
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import PositiveInt, field_validator, model_validator
+from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from ctrdist.config.base import Settings, Text
 from ctrdist.config.features import FROM_LOG, Feature
@@ -11,6 +11,7 @@ from ctrdist.config.features import FROM_LOG, Feature
 FileFormat = Literal["delimited", "jsonl", "parquet", "libsvm", "libffm"]
 Side = Literal["user", "item"]
 SIDES: tuple[Side, Side] = ("user", "item")
+MOST_LABELS = 64
 
 
 class Layout(Settings):
@@ -51,6 +52,7 @@ class Meaning(Reading):
     """How the label is read, and which columns say who acted on what."""
 
     label: str
+    other_labels: Annotated[tuple[str, ...], Field(max_length=MOST_LABELS - 1)] = ()
     label_threshold: float | None = None
     label_values: tuple[str, str] | None = None
     scale: tuple[float, float] | None = None
@@ -62,6 +64,25 @@ class Meaning(Reading):
     time: str | None = None
     time_format: str | None = None
     title: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_a_list_of_labels(cls, values: Any) -> Any:
+        if not (isinstance(values, dict) and isinstance(values.get("label"), list | tuple) and values["label"]):
+            return values
+        return values | {"label": values["label"][0], "other_labels": values["label"][1:]}
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self.label, *self.other_labels
+
+    @model_validator(mode="after")
+    def _labels_agree(self) -> Self:
+        if len({label.casefold() for label in self.labels}) < len(self.labels):
+            raise ValueError("a label is listed twice")
+        if self.other_labels and self.scale:
+            raise ValueError("several labels must each be a yes or a no, and scale says that they are ratings")
+        return self
 
     @model_validator(mode="after")
     def _one_rule_for_the_label(self) -> Self:
@@ -109,8 +130,9 @@ class Source(Meaning):
         if not self.features:
             raise ValueError("features is empty; list the columns to learn from, name a preset, or run ctrdist init")
         for name, feature in self.features.items():
-            if self.label.casefold() in (column.casefold() for column in self.columns_of(name)):
-                raise ValueError(f"the label {self.label} cannot also be a feature")
+            columns = [column.casefold() for column in self.columns_of(name)]
+            for label in (label for label in self.labels if label.casefold() in columns):
+                raise ValueError(f"the label {label} cannot also be a feature")
             owner = self.features.get(feature.table or "")
             if feature.table and not (owner and owner.holds_ids and owner.table is None):
                 raise ValueError(f"features.{name}.table must name a feature that has a table of ids of its own")

@@ -8,6 +8,7 @@ import numpy as np
 
 # The columns of encoded rows. Those of one feature or join have its name after a prefix, which keeps it from ours.
 LABELS, WEIGHTS, IDS, NUMBERS = "labels", "weights", "ids", "numbers"
+OTHER_LABEL = "label:"
 LIST, SCALES, VECTOR, JOINED = "list:", "scales:", "vector:", "joined:"
 # If the data names its users and items: the two ids' keys, and the time, which is infinite if there is none.
 KEY, MOMENT = {"user": "user", "item": "item"}, "moment"
@@ -132,6 +133,16 @@ class Rows:
         column = self.columns[name]
         assert not isinstance(column, Shared)
         return column
+
+    @property
+    def truth(self) -> "Rows":
+        """The columns that metrics need."""
+        return self.only(LABELS, WEIGHTS, *KEY.values(), *(n for n in self.columns if n.startswith(OTHER_LABEL)))
+
+    def labels(self, names: Sequence[str]) -> np.ndarray:
+        """(rows,) or, given the names of several labels, (rows, labels)."""
+        others = [self.array(OTHER_LABEL + name) for name in names[1:]]
+        return np.column_stack([self.array(LABELS), *others]) if others else self.array(LABELS)
 
     def unshared(self, *names: str) -> tuple["Rows", np.ndarray | None]:
         """These columns, which belong together, as their bases; and the index into those, if they are shared."""

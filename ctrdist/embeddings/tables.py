@@ -139,6 +139,16 @@ class Tables:
 
         return self._deal(self.layout.rows - self.dense_rows, rows_each, read)
 
+    def accumulators(self, rows_each: int) -> Iterator[tuple[int, Tensor]]:
+        """Like `shards`, for the true values of Adagrad's sums. It yields nothing if there are none."""
+
+        def read(rows: range, receiver: int) -> Tensor | None:
+            run = collect(self._stripes["accumulators"], rows, receiver, self._workers)
+            return None if run is None else run * self.scales["accumulators"]
+
+        kept = self.sparse is not None and self.sparse.accumulators is not None
+        return self._deal((self.layout.rows - self.dense_rows) * kept, rows_each, read)
+
     def load_sparse_state(
         self, rows_each: int, read: Callable[[int], dict[str, Tensor]], scales: dict[str, float]
     ) -> None:

@@ -37,11 +37,10 @@ def find_machines(jobs: Sequence[Config]) -> list[Machine]:
     return machines
 
 
-def prepare_each(jobs: Sequence[Config], progress: Progress) -> list[str]:
-    """Prepares each distinct data set once. Returns each job's fingerprint."""
-    distinct = {job.data.model_dump_json(): job for job in jobs}
-    found = {key: prepared(job, progress).manifest.fingerprint for key, job in distinct.items()}
-    return [found[job.data.model_dump_json()] for job in jobs]
+def prepare_each(jobs: Sequence[Config], progress: Progress) -> None:
+    """Prepares each distinct data set once."""
+    for job in {job.data.model_dump_json(): job for job in jobs}.values():
+        prepared(job, progress)
 
 
 def find_slots(jobs: Sequence[Config], machines: list[Machine], asked: int | None, trials: int | None) -> Slots:

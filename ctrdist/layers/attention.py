@@ -56,20 +56,24 @@ class SelfAttention(nn.Module):
         return fused_attention(x, weights.permute(2, 0, 1), self.heads, extra)
 
     def _plain(self, x: Tensor) -> Tensor:
+        return (self.shares(x) @ self._by_head(self.value(x))).transpose(1, 2).flatten(2)
+
+    def shares(self, x: Tensor) -> Tensor:
+        """(batch, heads, n, n): how much of each vector's value goes to each."""
+        keys = self._by_head(self.key(x)).mT
+
+        def attend(queries: Tensor) -> Tensor:
+            # On so few vectors, this is faster than scaled_dot_product_attention.
+            return (self._by_head(self.scale * queries) @ keys).softmax(3)
+
         if self.unary_query is None:
-            return self._attend(x @ (self.scale * self.query.weight.T), x)
+            return attend(self.query(x))
         # Centring the keys too would shift a row's scores all alike, which softmax ignores.
         mean = x.mean(1, keepdim=True)
-        queries = torch.cat([self.query(x - mean), self.unary_query(mean)], 1)
-        pairwise, unary = self._attend(self.scale * queries, x).split([x.shape[1], 1], 1)
-        return pairwise + unary
+        return attend(self.query(x - mean)) + attend(self.unary_query(mean))
 
-    def _attend(self, queries: Tensor, x: Tensor) -> Tensor:
-        q, k, v = (
-            part.unflatten(2, (self.heads, -1)).transpose(1, 2) for part in (queries, self.key(x), self.value(x))
-        )
-        # On so few vectors, this is faster than scaled_dot_product_attention.
-        return ((q @ k.transpose(2, 3)).softmax(3) @ v).transpose(1, 2).flatten(2)
+    def _by_head(self, x: Tensor) -> Tensor:
+        return x.unflatten(2, (self.heads, -1)).transpose(1, 2)
 
 
 class InteractingLayers(nn.Module):

@@ -16,7 +16,7 @@ class VectorCross(nn.Module):
         # Every layer's x is a multiple of x0 plus the biases so far, so only that multiple is carried along.
         along_x0 = x0 @ self.weight.T
         along_biases = ((self.bias.cumsum(0) - self.bias) * self.weight).sum(1)
-        multiple = x0.new_ones(len(x0))
+        multiple = x0.new_ones(x0.shape[0])
         for layer in range(len(self.weight)):
             multiple = multiple + multiple * along_x0[:, layer] + along_biases[layer]
         return torch.addcmul(self.bias.sum(0), x0, multiple.unsqueeze(1))

@@ -53,5 +53,5 @@ class FeatureGeneration(nn.Module):
         x, made = vectors.permute(1, 2, 0).flatten(1), []  # (fields, dim * batch)
         for convolution, recombination in zip(self.convolutions, self.recombinations, strict=True):
             x = convolution(x).tanh_()  # tanh never falls, so it can follow the pooling, where there is less to do
-            made.append(recombination(x.view(-1, len(vectors)).T).tanh_())
+            made.append(recombination(x.view(-1, vectors.shape[0]).T).tanh_())
         return torch.cat(made, 1).unflatten(1, (self.count, -1))

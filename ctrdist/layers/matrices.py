@@ -83,4 +83,4 @@ def padded(x: Tensor) -> Tensor:
 
 def can_fuse(x: Tensor) -> bool:
     """Whether kernels can take x. If not, the caller uses plain torch."""
-    return x.is_cpu and x.dtype == torch.float32 and x.numel() > 0
+    return not torch.compiler.is_exporting() and x.is_cpu and x.dtype == torch.float32 and x.numel() > 0

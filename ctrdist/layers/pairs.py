@@ -19,7 +19,7 @@ class Pairs(nn.Module):
 
     def of(self, matrices: Tensor) -> Tensor:
         """The entries above the diagonal, from (batch, fields, fields) to (batch, pairs)."""
-        return matrices.flatten(1).gather(1, (self.first * self.fields + self.second).expand(len(matrices), -1))
+        return matrices.flatten(1).gather(1, (self.first * self.fields + self.second).expand(matrices.shape[0], -1))
 
     def inner(self, vectors: Tensor) -> Tensor:
         """<v_i, v_j>, from (batch, fields, dim) to (batch, pairs)."""

@@ -38,6 +38,7 @@ _CLASSES = {
     "masknet": "MaskNet",
     "wukong": "Wukong",
     "din": "DIN",
+    "mmoe": "MMoE",
     "frcnn_f": "FRCNNF",
     "faem": "FAEM",
     "faenn": "FAENN",

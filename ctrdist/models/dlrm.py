@@ -45,7 +45,7 @@ class DLRM(Tower):
 
     def forward(self, x: Embedded) -> Tensor:
         """Maps vectors (batch, fields, dim) to logits (batch, outputs)."""
-        bottom, sparse = self.constant.expand(len(x.vectors), -1), x.vectors
+        bottom, sparse = self.constant.expand(x.vectors.shape[0], -1), x.vectors
         if self.bottom is not None:
             bottom, sparse = self.bottom(x.vectors[:, self.dense].flatten(1)), x.vectors[:, self.sparse]
         vectors = torch.cat([bottom.unsqueeze(1), sparse], 1)

@@ -29,4 +29,4 @@ class FINT(Tower):
         columns = x.vectors.permute(1, 2, 0).flatten(1)
         factors = torch.addmm(self.residual.view(-1, 1), self.mixing.flatten(0, 1), columns)
         crossed = math.prod(factors.split(len(columns)), start=columns)
-        return self.logits(self.mlp(crossed.view(-1, len(x.vectors)).T))
+        return self.logits(self.mlp(crossed.view(-1, x.vectors.shape[0]).T))

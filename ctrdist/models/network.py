@@ -66,7 +66,7 @@ class Network(nn.Module):
             direct, products = self.pairs(x.vector_sets)
             x = replace(x, vector_sets=direct.unsqueeze(2), products=products)
         outputs = self.tower(x)
-        expected = (len(x.vector_sets), len(self.bias))
+        expected = (x.vector_sets.shape[0], len(self.bias))
         if outputs.ndim > 3 or outputs.shape[-2:] != expected:
             raise ConfigError(
                 f"{type(self.tower).__name__}.forward must return (batch, outputs), here {expected}, "

@@ -17,12 +17,22 @@ from ctrdist.files import FORMULA_START, replacing
 SCORE = "score"
 
 
-def write_scores(scored: Iterable[tuple[Chunk, np.ndarray]], keep: Sequence[str], path: Path) -> int:
-    """Writes the kept columns and the score, and returns the row count. On an error the old file stays."""
-    if SCORE in keep:
-        raise ConfigError(f"cannot keep a column named {SCORE}, since the scores take that name")
-    tables = (pa.table({**{name: chunk.columns[name] for name in keep}, SCORE: scores}) for chunk, scores in scored)
-    return _write(tables, pa.schema([*((name, pa.string()) for name in keep), (SCORE, pa.float32())]), path)
+def score_columns(labels: Sequence[str]) -> list[str]:
+    return [SCORE, *(f"{SCORE}_{label}" for label in labels[1:])]
+
+
+def write_scores(
+    scored: Iterable[tuple[Chunk, np.ndarray]], keep: Sequence[str], labels: Sequence[str], path: Path
+) -> int:
+    """Writes the kept columns and the scores, and returns the row count. On an error the old file stays."""
+    names = score_columns(labels)
+    for name in (name for name in names if name in keep):
+        raise ConfigError(f"cannot keep a column named {name}, since the scores take that name")
+    tables = (
+        pa.table([*(chunk.columns[name] for name in keep), *scores.reshape(len(chunk), -1).T], [*keep, *names])
+        for chunk, scores in scored
+    )
+    return _write(tables, pa.schema(dict.fromkeys(keep, pa.string()) | dict.fromkeys(names, pa.float32())), path)
 
 
 def write_recommendations(tables: Iterator[pa.Table], schema: pa.Schema, path: Path) -> int:

@@ -1,20 +1,29 @@
 """A saved model over raw rows."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import torch
 
+from ctrdist.config import Reading, Split
+from ctrdist.data.encoding.parser import RowParser
 from ctrdist.data.reading.chunk import Chunk
+from ctrdist.data.reading.files import Input
 from ctrdist.data.rows import Rows
 from ctrdist.data.values.base import BadValues
 from ctrdist.data.values.tokens import as_text
 from ctrdist.errors import DataError
-from ctrdist.scoring.scorer import TRUTH_COLUMNS, Scorer, measure
+from ctrdist.progress import Meter, Progress
+from ctrdist.scoring.output import write_scores
+from ctrdist.scoring.raw_rows import RawRows
+from ctrdist.scoring.scorer import Scorer, measure
 from ctrdist.tasks import Metrics, Task
+
+Encoded = Iterable[tuple[Chunk, Rows]]
 
 
 @dataclass(frozen=True)
@@ -28,7 +37,8 @@ class Scored:
 
     @property
     def scores(self) -> np.ndarray:
-        return self.task.scores(self.outputs)
+        """Of the first label."""
+        return self.task.scores(self.outputs).reshape(len(self.outputs), -1)[:, 0]
 
     def metrics(self) -> Metrics:
         return measure(self.task, self.outputs, self.truth)
@@ -46,16 +56,45 @@ class Predictor:
     def __init__(self, folder: Path, device: torch.device) -> None:
         self.scorer = Scorer.load(folder, device)
         self.encoder = self.scorer.encoder
+        self.parser = RowParser(self.encoder.source, self.encoder.sides, labelled=False)
 
-    def predict(self, encoded: Iterable[tuple[Chunk, Rows]]) -> Iterator[tuple[Chunk, np.ndarray]]:
+    def raw_rows(
+        self,
+        reading: Reading,
+        meter: Meter,
+        *,
+        extra: Sequence[str] = (),
+        labelled: bool = False,
+        split: Split | None = None,
+    ) -> RawRows:
+        if extra or labelled:
+            parser = RowParser(self.encoder.source, self.encoder.sides, labelled=labelled, split=split, extra=extra)
+            return RawRows(self.encoder, parser, reading, meter)
+        return RawRows(self.encoder, self.parser, reading, meter)
+
+    def predict(self, encoded: Encoded) -> Iterator[tuple[Chunk, np.ndarray]]:
         for chunk, rows in encoded:
             yield chunk, self.scorer.task.scores(self.scorer.outputs(rows))
 
-    def score_labelled(self, encoded: Iterable[tuple[Chunk, Rows]], columns: Sequence[str]) -> Scored:
+    def to_file(
+        self,
+        inputs: Sequence[Input],
+        reading: Reading,
+        keep: Sequence[str],
+        path: Path,
+        progress: Progress,
+        elsewhere: Callable[[Encoded], Iterator[tuple[Chunk, np.ndarray]]] | None = None,
+    ) -> dict[str, Any]:
+        """`elsewhere` takes the place of `predict`, and reading may then have all the cores."""
+        raw = self.raw_rows(reading, Meter("Scoring", progress), extra=keep)
+        scored = (elsewhere or self.predict)(raw.read(inputs, all_cores=bool(elsewhere)))
+        return {"output": str(path), "rows": write_scores(scored, keep, self.scorer.task.labels, path)} | raw.summary()
+
+    def score_labelled(self, encoded: Encoded, columns: Sequence[str]) -> Scored:
         outputs, truths, texts = [], [], {name: list[pa.Array]() for name in columns}
         for chunk, rows in encoded:
             outputs.append(self.scorer.outputs(rows))
-            truths.append(rows.only(*TRUTH_COLUMNS))
+            truths.append(rows.truth)
             for name, pieces in texts.items():
                 try:
                     pieces.append(as_text(chunk.columns[name]).fill_null("").cast(pa.large_string()))

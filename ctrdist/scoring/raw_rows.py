@@ -23,10 +23,14 @@ class RawRows:
     """Yields chunks with their encoded rows, and afterwards knows what was unknown or skipped."""
 
     def __init__(self, encoder: Encoder, parser: RowParser, reading: Reading, meter: Meter) -> None:
+        self.tallies = True
+        """Whether to count unknown ids, which is a good part of the work for one row."""
         self._encoder, self._parser, self._reading, self._meter = encoder, parser, reading, meter
         self._unknown, self._passed = UnknownTally(), Passed()
 
-    def read(self, inputs: Sequence[Input], chosen: np.ndarray | None = None) -> Iterator[tuple[Chunk, Rows]]:
+    def read(
+        self, inputs: Sequence[Input], chosen: np.ndarray | None = None, *, all_cores: bool = False
+    ) -> Iterator[tuple[Chunk, Rows]]:
         """`chosen` is a mask over all the rows that are not skipped."""
 
         def encode(entry: tuple[int, Block]) -> tuple[int, float, list[tuple[Parsed, Rows]]]:
@@ -38,7 +42,7 @@ class RawRows:
             )
 
         blocks = read_inputs(inputs, self._reading, self._parser.wanted, skips=self._reading.skip_bad_rows)
-        threads = 0 if isinstance(inputs[0], Frame) else -(-pa.cpu_count() // _CORES_PER_READER)
+        threads = 0 if isinstance(inputs[0], Frame) else -(-pa.cpu_count() // (1 if all_cores else _CORES_PER_READER))
         current, start = -1, 0
         for number, fraction, pieces in in_parallel(encode, blocks, threads):
             for parsed, rows in pieces:
@@ -49,7 +53,8 @@ class RawRows:
                     keep, start = chosen[start : start + len(chunk)], start + len(chunk)
                     chunk, rows = chunk.where(keep), rows.where(keep)
                 if len(chunk):
-                    self._unknown.add(self._encoder.unknown(rows))
+                    if self.tallies:
+                        self._unknown.add(self._encoder.unknown(rows))
                     yield chunk, rows
         self._meter.finish()
 

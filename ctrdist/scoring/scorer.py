@@ -18,13 +18,13 @@ from ctrdist.data.threads import prefetch
 from ctrdist.data.values.tokens import MISSING_KEY
 from ctrdist.embeddings.embedder import Embedder, Lookup, RowSource
 from ctrdist.errors import RunError
+from ctrdist.layers import Embedded
 from ctrdist.models import Network
 from ctrdist.progress import Meter
 from ctrdist.tasks import Metrics, Task, make_task
 from ctrdist.workers import Workers
 
 DIVERGED = "training diverged to numbers that are not finite; lower train.learning_rate or tables.learning_rate"
-TRUTH_COLUMNS = (LABELS, WEIGHTS, *KEY.values())
 _NARROW_ROW = 1024
 _ROWS_WITH_DOCUMENTS = 128
 
@@ -41,7 +41,7 @@ class Scorer:
     @classmethod
     def load(cls, folder: Path, device: torch.device) -> "Scorer":
         network, tables, manifest = load_model(folder, device)
-        task = make_task(manifest.task, manifest.encoded.ratings, manifest.negatives)
+        task = make_task(manifest.task, manifest.encoded, manifest.negatives)
         return cls(network, tables, task, Encoder.load(folder))
 
     def with_encoder(self, encoder: Encoder) -> "Scorer":
@@ -60,9 +60,18 @@ class Scorer:
         batches = (rows.between(start, start + self.rows_at_once) for start in range(0, len(rows), self.rows_at_once))
         return np.concatenate([self._run(self._plan(batch)) for batch in batches])
 
+    def described(self, rows: Rows) -> Rows:
+        """With the features that come from the log."""
+        return self.pairer.describe(rows) if self.pairer else rows
+
     def forward(self, described: Rows) -> np.ndarray:
         """The outputs for one batch of rows that already have the log's features."""
         return self._run(self._embedder.plan(described))
+
+    @torch.no_grad()
+    def embedded(self, rows: Rows) -> Embedded:
+        """What the network would be given for these rows."""
+        return self._embedder(self._plan(rows))
 
     def evaluate(self, rows: RowSet, workers: Workers, meter: Meter) -> Metrics:
         """Exact metrics over all rows. Each worker scores a share, and all get the result."""
@@ -78,7 +87,7 @@ class Scorer:
                 calls = -(-min(batch.size, self._blocks * BLOCK_ROWS) // self.rows_at_once)
                 for start, stop in pairwise(len(batch.span) * call // calls for call in range(calls + 1)):
                     piece = batch.rows.between(start, stop)
-                    yield piece.only(*TRUTH_COLUMNS), self._plan(piece if len(piece) else batch.rows.between(0, 1))
+                    yield piece.truth, self._plan(piece if len(piece) else batch.rows.between(0, 1))
 
         for truth, lookup in prefetch(planned()):
             outputs.append(self._run(lookup)[: len(truth)])
@@ -88,7 +97,7 @@ class Scorer:
         return np.concatenate(outputs), Rows.concat(truths)
 
     def _plan(self, rows: Rows) -> Lookup:
-        return self._embedder.plan(self.pairer.describe(rows) if self.pairer else rows)
+        return self._embedder.plan(self.described(rows))
 
     @torch.no_grad()
     def _run(self, lookup: Lookup) -> np.ndarray:
@@ -99,13 +108,13 @@ class Scorer:
 
 def measure(task: Task, outputs: np.ndarray, truth: Rows) -> Metrics:
     """Every row counts once. If they have weights, the same metrics under those are added as `weighted`."""
-    metrics = task.metrics(outputs, truth.array(LABELS))
+    metrics = task.metrics(outputs, labels := truth.labels(task.labels))
     if "auc" in metrics and KEY["user"] in truth.columns:
         known = truth.array(KEY["user"]) != MISSING_KEY
-        columns = task.scores(outputs), truth.array(LABELS) == 1, truth.array(KEY["user"])
+        columns = task.appeal(outputs), truth.array(LABELS) == 1, truth.array(KEY["user"])
         metrics["grouped_auc"] = grouped_auc(*(column[known] for column in columns))
     if WEIGHTS in truth.columns and truth.array(WEIGHTS).any():
-        metrics["weighted"] = task.metrics(outputs, truth.array(LABELS), truth.array(WEIGHTS))
+        metrics["weighted"] = task.metrics(outputs, labels, truth.array(WEIGHTS))
     return metrics
 
 

@@ -1,6 +1,7 @@
 """Predicting a rating: as a number, or as one of the grades that occur."""
 
 import math
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -10,6 +11,8 @@ from torch.nn import functional
 from ctrdist.errors import ConfigError
 from ctrdist.schema import MAX_GRADES, Ratings
 from ctrdist.tasks.click import Metrics
+
+Array = TypeVar("Array", np.ndarray, Tensor)
 
 
 def _weighted_sum(losses: Tensor, weights: Tensor | None) -> Tensor:
@@ -30,12 +33,13 @@ class Rating:
     """Squared error. The output is the standardised rating, so that one learning rate suits any scale."""
 
     outputs = 1
+    labels: tuple[str, ...] = ()
     headline: tuple[str, ...] = ("mse", "mae")
 
     def __init__(self, ratings: Ratings) -> None:
         self._ratings = ratings
 
-    def initial_bias(self, positive_share: float) -> float:
+    def initial_bias(self, positive_shares: np.ndarray) -> float:
         return 0.0
 
     def loss_sum(self, outputs: Tensor, labels: Tensor, weights: Tensor | None) -> Tensor:
@@ -46,10 +50,13 @@ class Rating:
     def divergence_sum(self, outputs: Tensor, taught: Tensor, weights: Tensor | None) -> Tensor:
         return _weighted_sum((outputs - taught)[:, 0].square(), weights)
 
-    def scores(self, outputs: np.ndarray) -> np.ndarray:
+    def predicted(self, outputs: Tensor) -> Tensor:
         return self.appeal(outputs).clip(self._ratings.low, self._ratings.high)
 
-    def appeal(self, outputs: np.ndarray) -> np.ndarray:
+    def scores(self, outputs: np.ndarray) -> np.ndarray:
+        return self.predicted(torch.from_numpy(outputs)).numpy()
+
+    def appeal(self, outputs: Array) -> Array:
         """Not clipped, or the best items would tie."""
         return self._ratings.mean + self._ratings.deviation * outputs[:, 0]
 
@@ -66,6 +73,7 @@ class Grades:
     rise with the grade, since a term that a tower adds to every output alike, as an FM does, would otherwise cancel.
     """
 
+    labels: tuple[str, ...] = ()
     headline: tuple[str, ...] = ("mse", "logloss")
 
     def __init__(self, ratings: Ratings, negatives: int) -> None:
@@ -83,12 +91,12 @@ class Grades:
         logits = torch.addcmul(priors, slopes, outputs)
         return functional.pad(logits, (0, 1)) if with_unseen else logits
 
-    def _chances(self, outputs: np.ndarray, *, with_unseen: bool) -> np.ndarray:
+    def _chances(self, outputs: Tensor, *, with_unseen: bool) -> Tensor:
         # Softmax along so short a last axis is several times slower.
-        logits = self._logits(torch.from_numpy(outputs), with_unseen=with_unseen).T.contiguous()
-        return logits.softmax(0).numpy()[: self.outputs]
+        logits = self._logits(outputs, with_unseen=with_unseen).T.contiguous()
+        return logits.softmax(0)[: self.outputs]
 
-    def initial_bias(self, positive_share: float) -> float:
+    def initial_bias(self, positive_shares: np.ndarray) -> float:
         return 0.0
 
     def loss_sum(self, outputs: Tensor, labels: Tensor, weights: Tensor | None) -> Tensor:
@@ -100,12 +108,16 @@ class Grades:
         mine, theirs = (self._logits(each, with_unseen=self._samples).log_softmax(1) for each in (outputs, taught))
         return _weighted_sum((theirs.exp() * (theirs - mine)).sum(1), weights)
 
-    def scores(self, outputs: np.ndarray) -> np.ndarray:
+    def predicted(self, outputs: Tensor) -> Tensor:
         """The expected grade, given that the user rates the item."""
-        return np.einsum("g,gr->r", self._grades, self._chances(outputs, with_unseen=False))
+        return (self._constants[0].unsqueeze(1) * self._chances(outputs, with_unseen=False)).sum(0)
+
+    def scores(self, outputs: np.ndarray) -> np.ndarray:
+        return self.predicted(torch.from_numpy(outputs)).numpy()
 
     def appeal(self, outputs: np.ndarray) -> np.ndarray:
-        return np.einsum("g,gr->r", self._worth, self._chances(outputs, with_unseen=self._samples))
+        chances = self._chances(torch.from_numpy(outputs), with_unseen=self._samples)
+        return np.einsum("g,gr->r", self._worth, chances.numpy())
 
     def metrics(self, outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray | None = None) -> Metrics:
         logs = self._logits(torch.from_numpy(outputs), with_unseen=False).double().log_softmax(1).numpy()

@@ -21,6 +21,10 @@ class WeightAverage:
         """The tensors themselves, so that they can be loaded in place."""
         return {"updates": self._updates} | {str(number): each for number, each in enumerate(self._averages)}
 
+    def restart(self) -> None:
+        for live, average in zip(self._live, self._averages, strict=True):
+            average.copy_(live)
+
     def update(self) -> None:
         self._updates += 1
         if self._live:

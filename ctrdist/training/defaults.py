@@ -36,8 +36,10 @@ def resolve_hardware(config: Config, machines: Sequence[Machine], earlier_precis
     )
 
 
-def resolve_for_data(config: Config, schema: Schema, rows: int, machines: Sequence[Machine]) -> Config:
-    """Fills in the rest. Nothing here may depend on the worker count."""
+def resolve_for_data(
+    config: Config, schema: Schema, rows: int, machines: Sequence[Machine], rows_in_all: int = 0
+) -> Config:
+    """Fills in the rest. Nothing here may depend on the worker count. `rows_in_all` counts earlier runs' too."""
     # Early stopping usually ends a run within a few epochs.
     expected_rows = rows * (config.train.epochs if config.train.patience is None else min(config.train.epochs, 3))
     tower, _ = choose_tower(config.model)
@@ -51,7 +53,7 @@ def resolve_for_data(config: Config, schema: Schema, rows: int, machines: Sequen
         },
         # One Gaussian prior for any amount of data: the loss is a mean, so its weight falls with the rows.
         "tables": {
-            "l2": min(prior / rows, _STRONGEST_L2),
+            "l2": min(prior / max(rows, rows_in_all), _STRONGEST_L2),
             "dense_below": _dense_below(config, schema),
             "dense_boost": _RATINGS_BOOST if config.task == "rating" else 1.0,
         },

@@ -63,19 +63,19 @@ class Learner:
         self._config, self._workers = config.train, workers
         self._decay_per_step = config.tables.decay / steps_per_epoch
         tower, options = choose_tower(config.model)
-        self.task = make_task(config.task, schema.ratings, config.train.negatives)
+        self.task = make_task(config.task, schema, config.train.negatives)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(config.train.seed)
             self.network = Network(tower, options, schema, self.task.outputs).to(workers.device)
-        bias = self.task.initial_bias(train.positive_weight / train.weight) - self._sampling_shift
-        torch.nn.init.constant_(self.network.bias, bias)
+        bias = self.task.initial_bias(train.positive_shares) - self._sampling_shift
+        self.network.bias.detach().copy_(torch.as_tensor(bias))
         self._state = BatchState(shared=workers.size > 1)
         self._state.attach(self.network)
         layout = RowLayout(schema, self.network.row_shape)
         self.tables = Tables(layout, config.tables, config.train.seed, workers, cached)
         self._embedder = Embedder(self.network, self.tables)
         self.scorer = Scorer(self.network, self.tables, self.task, store.encoder())
-        self._sampler = Sampler(self.network, self.scorer.pairer, config.train.negatives or 0, config.train.seed)
+        self._sampler = Sampler(self.network, self.scorer.pairer, config.train, self.task.labels)
 
         # All dense gradients are views of one buffer, which one exchange sums. The wishes ride at its end.
         weights = [weight for weight in self.network.parameters() if weight.requires_grad]
@@ -165,6 +165,20 @@ class Learner:
 
     def load_dense_state(self, saved: dict[str, Tensor]) -> None:
         """Raises a KeyError that names any tensor which is missing, unknown or of another shape."""
+        live = self._state_before_a_step()
+        for name in live.keys() | saved.keys():
+            if live[name].shape != saved[name].shape:
+                raise KeyError(name)
+            live[name].copy_(saved[name])
+
+    def start_from(self, saved: dict[str, Tensor]) -> None:
+        """Takes any part of a dense state. The average starts at those weights."""
+        live = self._state_before_a_step()
+        for name, tensor in saved.items():
+            live[name].copy_(tensor)
+        self._average.restart()
+
+    def _state_before_a_step(self) -> dict[str, Tensor]:
         described = self._optimizer.state_dict()
         if kept := OPTIMIZER_STATE[self._config.optimizer]:  # which the optimiser would make only in its first step
             weights = (weight for group in self._optimizer.param_groups for weight in group["params"])
@@ -173,11 +187,7 @@ class Learner:
                 for number, weight in enumerate(weights)
             }
         self._optimizer.load_state_dict(described)
-        live = self.dense_state()
-        for name in live.keys() | saved.keys():
-            if live[name].shape != saved[name].shape:
-                raise KeyError(name)
-            live[name].copy_(saved[name])
+        return self.dense_state()
 
     @contextmanager
     def settled(self) -> Iterator[None]:

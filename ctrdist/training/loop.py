@@ -12,6 +12,7 @@ import torch
 
 from ctrdist.artifacts.checkpoints import Checkpoints
 from ctrdist.artifacts.model import BestModel
+from ctrdist.artifacts.optimizer import save_optimizer
 from ctrdist.artifacts.run import RunFolder
 from ctrdist.artifacts.storage import Objects, reach
 from ctrdist.config import Config
@@ -31,6 +32,7 @@ from ctrdist.training.memory import footprint_on
 from ctrdist.training.pace import Pace
 from ctrdist.training.position import Position, Stretch
 from ctrdist.training.schedule import Plateau, annealing, validation_steps
+from ctrdist.training.warm_start import load_start
 from ctrdist.workers import Workers
 
 
@@ -74,12 +76,16 @@ class _Training:
             self._plateau.state, self._started = self._at.plateau, self._started - self._at.seconds
             learner.remember(self._inputs(max(self._at.steps - learner.steps_remembered, 0), self._at.steps))
             self._progress(Note(f"Going on from step {self._at.steps:,}, at epoch {self._epochs:.2f}."))
+        elif self._config.train.warm_start:
+            load_start(self._model.run, learner, workers)
         # The model may be from after the checkpoint. It is replaced only by a better one.
         workers.on_leader(partial(self._link.home, self._folder.rewind, self._at.curves))
         self._best = self._model.validation()
 
     def run(self) -> None:
         config, learner = self._config, self._learner
+        if config.train.warm_start and not self._at.steps:
+            self._judge_start()
         while self._epochs < config.train.epochs and not self._plateau.exhausted:
             self._run_epoch()
         if self._plateau.exhausted:
@@ -92,17 +98,32 @@ class _Training:
                 point = self._validate({"step": self._at.steps, "epoch": self._epochs}) if validated else {}
                 self._keep(point)
         with thrifty():
+            optimizer = config.train.optimizer, learner.dense_state(), learner.tables
+            save_optimizer(self._model.run, self._workers, *optimizer)
             self._model.restore(learner.network, learner.tables)
         metrics = {"valid": self._best["valid"]} if self._best else {}
-        if config.train.test and len(test := self._store.rows("test")):
-            metrics["test"] = learner.scorer.evaluate(test, self._workers, Meter("Testing", self._progress))
+        metrics |= self._test()
         if users := config.train.ranked_users:
             ranker = Ranker(learner.scorer, self._workers)
             metrics = {split: found | self._rank(ranker, split, users) for split, found in metrics.items()}
+        metrics |= {"before": self._at.before} if self._at.before else {}
         metrics["data"] = self._store.manifest.rows.model_dump()
         metrics["train"] = self._summary()
         self._workers.on_leader(partial(self._link.home, self._folder.finish, metrics))
         self._checkpoints.clear()
+
+    def _judge_start(self) -> None:
+        """The earlier model on the new rows. It stays the best until training does better."""
+        point: dict[str, Any] = {"step": 0, "epoch": 0.0}
+        if len(self._store.rows("valid")):
+            self._progress(Note(f"before training{self._judge(point)[0]}"))
+        self._at.before = {"valid": point["valid"]} if "valid" in point else {}
+        self._at.before |= self._test()
+
+    def _test(self) -> dict[str, Metrics]:
+        if not (self._config.train.test and len(rows := self._store.rows("test"))):
+            return {}
+        return {"test": self._learner.scorer.evaluate(rows, self._workers, Meter("Testing", self._progress))}
 
     def _summary(self) -> dict[str, Any]:
         at, layout = self._at, self._learner.tables.layout
@@ -200,7 +221,7 @@ class _Training:
             raise StoppedError(f"Training stopped at step {at.steps:,}, and saved a checkpoint there.")
 
     def _check(self) -> None:
-        """Validates after a stretch of training, and saves the weights if they are the best so far."""
+        """Ends a stretch of training with a validation, and a point of the curves."""
         at, stretch = self._at, self._at.latest
         at.validated = Stretch(rows=at.validated.rows + stretch.rows, seconds=at.validated.seconds + stretch.seconds)
         at.latest, speed = Stretch(), stretch.rows / stretch.seconds
@@ -211,18 +232,25 @@ class _Training:
             "rate_factor": self._rate_factor,
             "rows_per_second": speed,
         }
-        line, best, found = f"epoch {self._epochs:5.2f}  train loss {training['train_loss']:.4f}", False, None
-        if len(self._store.rows("valid")):
-            metrics, monitor = self._monitored(self._validate(point)), str(self._config.train.monitor)
-            shown = dict.fromkeys([*self._learner.task.headline, monitor])
-            line += "".join(f"  valid {key} {metrics[key]:.4f}" for key in shown if metrics.get(key) is not None)
-            best = self._plateau.observe(found := merit(metrics, monitor))
-            if not self._best or found > merit(self._monitored(self._best), monitor):
-                self._keep(point)
+        shown, found, best = self._judge(point) if len(self._store.rows("valid")) else ("", None, False)
         at.curves.append(point | training | timing | {"seconds": time.perf_counter() - self._started})
         self._workers.on_leader(partial(self._link.home, self._folder.add_to_curves, at.curves[-1]))
-        line += f"  {speed:,.0f} rows/s  {pace}{'  best' * best}"
+        line = f"epoch {self._epochs:5.2f}  train loss {training['train_loss']:.4f}{shown}  {speed:,.0f} rows/s  {pace}"
+        line += "  best" * best
         self._progress(Note(line) if found is None else Validated(line, self._epochs, found))
+
+    def _judge(self, point: dict[str, Any]) -> tuple[str, float, bool]:
+        """Validates, and saves the best weights so far. Returns a text, the merit, and whether it is a new best."""
+        metrics, monitor = self._monitored(self._validate(point)), str(self._config.train.monitor)
+        shown = dict.fromkeys([*self._learner.task.headline, monitor])
+        best = self._plateau.observe(found := merit(metrics, monitor))
+        if not self._best or found > merit(self._monitored(self._best), monitor):
+            self._keep(point)
+        return (
+            "".join(f"  valid {key} {metrics[key]:.4f}" for key in shown if metrics.get(key) is not None),
+            found,
+            best,
+        )
 
     def _keep(self, point: dict[str, Any]) -> None:
         with thrifty():

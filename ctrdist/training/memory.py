@@ -43,9 +43,7 @@ class Footprint:
         assert config.tables.dense_below is not None
         (tower, options), workers, self._config = choose_tower(config.model), config.cluster.workers, config
         with torch.device("meta"):
-            network = Network(
-                tower, options, schema, make_task(config.task, schema.ratings, config.train.negatives).outputs
-            )
+            network = Network(tower, options, schema, make_task(config.task, schema, config.train.negatives).outputs)
         self.layout = layout = RowLayout(schema, network.row_shape)
         self.dense_rows = layout.dense_rows(config.tables.dense_below)
         self.stripe_rows = -(-(layout.rows - self.dense_rows) // workers)

@@ -17,6 +17,8 @@ class Position(BaseModel):
     steps: int = 0
     seconds: float = 0.0
     peak_memory: dict[str, int] = {}
+    before: dict[str, Any] = {}
+    """After a warm start, the metrics of the model that it started from."""
     validated: Stretch = Stretch()
     latest: Stretch = Stretch()
     plateau: tuple[float | None, int, float] = (None, 0, 1.0)

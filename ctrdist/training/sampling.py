@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ctrdist.config import TrainConfig
 from ctrdist.data.batches import Batch
 from ctrdist.data.log.pairing import Pairer
-from ctrdist.data.rows import KEY, LABELS, LIST, WEIGHTS, Rows
+from ctrdist.data.rows import KEY, LIST, WEIGHTS, Rows
 from ctrdist.hashing import mix_each, salt, uniform
 from ctrdist.models import Network
 
@@ -23,13 +24,14 @@ class Examples:
 
 
 class Sampler:
-    def __init__(self, network: Network, pairer: Pairer | None, negatives: int, seed: int) -> None:
-        self._pairer, self._each, self._seed, self._masking = pairer, 1 + negatives, seed, network.tower.masking
+    def __init__(self, network: Network, pairer: Pairer | None, config: TrainConfig, labels: tuple[str, ...]) -> None:
+        self._pairer, self._each, self._seed = pairer, 1 + (config.negatives or 0), config.seed
+        self._labels, self._masking = labels, network.tower.masking
         self._lists = [LIST + field.name for field in network.fields if field.plain_list and self._masking]
 
     def draw(self, batch: Batch, step: int) -> Examples:
         rows, places = batch.rows, batch.span.start * self._each + np.arange(len(batch.rows) * self._each)
-        labels, weights = rows.array(LABELS), rows.array(WEIGHTS) if WEIGHTS in rows.columns else None
+        labels, weights = rows.labels(self._labels), rows.array(WEIGHTS) if WEIGHTS in rows.columns else None
         if self._pairer and self._each > 1:
             words = mix_each(places, salt("unseen", self._seed, step)).reshape(len(rows), -1)[:, 1:]
             log = self._pairer.log

@@ -12,7 +12,7 @@ from ctrdist.data.drafting.label import guess_label_rule
 from ctrdist.data.drafting.sample import Sample, read_sample
 from ctrdist.data.encoding.parser import Passed, RowParser
 from ctrdist.data.leaks import find_leak
-from ctrdist.data.reading.chunk import Wanted, locate_columns
+from ctrdist.data.reading.chunk import Wanted, locate_columns, plain_name
 from ctrdist.data.reading.files import Input
 from ctrdist.data.reading.inputs import read_inputs
 from ctrdist.data.reading.sparse_text import SparseEntries
@@ -62,6 +62,9 @@ def draft_config(inputs: Sequence[Input], given: Meaning, most_rows: int, progre
         if column is label or name == given.weight:
             note = f"{positive.sum() / max(known.sum(), 1):.1%} positive" if column is label else ""
             guesses[name] = Guess("label" if column is label else "weight", note="" if given.scale else note)
+            continue
+        if plain_name(name) in map(plain_name, given.other_labels):
+            guesses[name] = Guess("label")
             continue
         if roles := [role for role, each in pair.items() if each == name]:
             guesses[name] = Guess(roles[0], {"": {"type": "categorical"}} if roles[0] in SIDES else {})

@@ -19,14 +19,11 @@ from ctrdist.data.log.reviews import REVIEWS_FILE
 from ctrdist.data.rows import (
     IDS,
     JOINED,
-    KEY,
-    LABELS,
     LIST,
     MOMENT,
     NUMBERS,
     SCALES,
     VECTOR,
-    WEIGHTS,
     Column,
     Ragged,
     Rows,
@@ -75,10 +72,20 @@ class UnknownTally(BaseModel):
         return {name: unknown / max(total, 1) for name, (unknown, total) in self.counts.items()}
 
 
+class Lineage(BaseModel):
+    """What a later warm start needs to know of the training rows."""
+
+    rows: int = 0
+    """With those of the runs that this one started from."""
+    files: list[str] = []
+    """Their checksums, if there is a log."""
+
+
 class _Spec(BaseModel):
     source: Source
     scalers: dict[str, Scaler]
     ratings: Ratings | None = None
+    lineage: Lineage = Lineage()
 
 
 class Encoder:
@@ -94,10 +101,13 @@ class Encoder:
         ratings: Ratings | None = None,
     ) -> None:
         self.ratings = ratings
-        self.source, self.sides, self._scalers, self._edges = source, sides, scalers, edges
+        self.source, self.sides, self.scalers, self.edges = source, sides, scalers, edges
         self.vocabularies = {name: Vocabulary(ascending) for name, ascending in keys.items()}
         self.events: dict[str, Events] = {}
         self.log: Log | None = None
+        self.lineage = Lineage()
+        self.ages: Arrays = {}
+        """After a warm start, the number of runs for which each key of a vocabulary has gone unseen."""
 
     @cached_property
     def schema(self) -> Schema:
@@ -107,7 +117,8 @@ class Encoder:
             text = Text(max_length=length, word_size=self.log.reviews.vectors.shape[1])
         tables = {name: self._table_rows(name, each) for name, each in features.items() if not each.table}
         fields, items = tuple(map(self._field, features)), len(self.log.items) if self.log else None
-        return Schema(fields=fields, tables=tables, ratings=self.ratings, text=text, items=items)
+        labels = self.source.labels if self.source.other_labels else ()
+        return Schema(fields=fields, tables=tables, ratings=self.ratings, text=text, items=items, labels=labels)
 
     def _field(self, name: str) -> Field:
         source, feature = self.source, self.source.features[name]
@@ -134,12 +145,19 @@ class Encoder:
             assert self.log is not None
             return len(self.log.items.rows)
         if feature.type == "quantile_buckets":
-            return 2 + len(self._edges[name])
+            return 2 + len(self.edges[name])
         return feature.hash_buckets or len(self.vocabularies[name])
 
     def rows_of(self, feature: str) -> int:
         table = self.source.table_of(feature)
         return self._table_rows(table, self.source.features[table])
+
+    def vocabulary_of(self, table: str) -> Vocabulary | None:
+        """What numbers a table's rows. None if they mean the same whatever the data."""
+        feature = self.source.features[table]
+        if feature.type == "interest":
+            return self.vocabulary_of(self.source.table_of(str(feature.of)))
+        return Vocabulary(self.log.items.keys) if self.log and feature.type == "rated" else self.vocabularies.get(table)
 
     def codes(self, keyed: Keyed, feature: str) -> Column:
         """The table rows of a feature's keys."""
@@ -161,18 +179,18 @@ class Encoder:
 
     def encode(self, keyed: Keyed) -> Rows:
         rows = keyed.rows
-        carried = [LABELS, WEIGHTS, *KEY.values(), MOMENT, *(JOINED + name for name in self.sides)]
-        columns, ids, numbers = dict(rows.only(*carried).columns), [], []
+        carried = rows.only(MOMENT, *(JOINED + name for name in self.sides))
+        columns, ids, numbers = {**rows.truth.columns, **carried.columns}, [], []
         for name in self.source.in_rows:
             if (feature := self.source.features[name]).type == "numeric":
-                values = self._scalers[name].scale(rows.array(NUMBER + name))
+                values = self.scalers[name].scale(rows.array(NUMBER + name))
                 ids.append(~np.isnan(values))
                 numbers.append(np.nan_to_num(values, nan=1.0))
             elif feature.type == "quantile_buckets":
                 values = rows.array(NUMBER + name)
-                ids.append(np.where(np.isnan(values), 0, 1 + np.searchsorted(self._edges[name], values)))
+                ids.append(np.where(np.isnan(values), 0, 1 + np.searchsorted(self.edges[name], values)))
             elif feature.type == "vector":
-                values = self._scalers[name].scale(rows.array(VECTOR + name))
+                values = self.scalers[name].scale(rows.array(VECTOR + name))
                 columns[VECTOR + name] = np.hstack([np.isnan(values[:, :1]), np.nan_to_num(values)], dtype=np.float32)
             elif feature.type == "history":
                 users, times = rows.array(USER + name), rows.array(TIME + name)
@@ -199,10 +217,11 @@ class Encoder:
         return UnknownTally(counts=counts)
 
     def save(self, folder: Path) -> None:
-        spec = _Spec(source=self.source, scalers=self._scalers, ratings=self.ratings)
+        spec = _Spec(source=self.source, scalers=self.scalers, ratings=self.ratings, lineage=self.lineage)
         write_json(folder / SPEC_FILE, spec.model_dump(mode="json", exclude_none=True))
         arrays = {f"keys/{name}": vocabulary.keys for name, vocabulary in self.vocabularies.items()}
-        arrays |= {f"edges/{name}": edges for name, edges in self._edges.items()}
+        arrays |= {f"edges/{name}": edges for name, edges in self.edges.items()}
+        arrays |= {f"ages/{name}": ages for name, ages in self.ages.items()}
         for number, name in enumerate(self.source.joined):
             arrays |= {f"side/{number}/{key}": array for key, array in self.sides[name].arrays.items()}
         for name, events in self.events.items():
@@ -218,6 +237,7 @@ class Encoder:
         spec, arrays = _Spec.model_validate_json((folder / SPEC_FILE).read_bytes()), map_arrays(folder / ARRAYS_FILE)
         sides = {name: SideTable(under(arrays, f"side/{number}/")) for number, name in enumerate(spec.source.joined)}
         encoder = cls(spec.source, spec.scalers, under(arrays, "keys/"), under(arrays, "edges/"), sides, spec.ratings)
+        encoder.lineage, encoder.ages = spec.lineage, under(arrays, "ages/")
         for name in spec.source.histories:
             encoder.events[name] = Events(*(arrays[f"event_{part}/{name}"] for part in _EVENT_PARTS))
         if spec.source.user:

@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel
 
-from ctrdist.config import SIDES, Source, Split
+from ctrdist.config import SIDES, Meaning, Source, Split
 from ctrdist.data.encoding.features import Columns, Step, feature_steps, run_steps, spelt_columns, text_steps
 from ctrdist.data.encoding.keyed import KEYS, NUMBER, TIME, USER, Keyed
 from ctrdist.data.encoding.sides import SideTable
 from ctrdist.data.reading.chunk import Block, Chunk, Skipped, Wanted
-from ctrdist.data.rows import JOINED, KEY, LABELS, MOMENT, NAME, SCALES, TITLE, VECTOR, WEIGHTS, Rows
+from ctrdist.data.rows import JOINED, KEY, LABELS, MOMENT, NAME, OTHER_LABEL, SCALES, TITLE, VECTOR, WEIGHTS, Rows
 from ctrdist.data.values.base import refuse
 from ctrdist.data.values.labels import parse_labels, parse_sample_weights
 from ctrdist.data.values.times import parse_times
@@ -95,7 +95,7 @@ class RowParser:
         source, split = self.source, self._split
         times = [(f.time, f.format) for f in source.histories.values()] + [(split.time, split.time_format)]
         required = [
-            *[source.label] * self._labelled,
+            *source.labels * self._labelled,
             *(column for name in self._own for column in source.columns_of(name)),
             *(join.key for join in source.joined.values()),
             *(feature.user for feature in source.histories.values()),
@@ -110,7 +110,13 @@ class RowParser:
         numbers += [*self._weight, *[source.label] * (source.label_threshold is not None or bool(source.scale))]
         dates += [column for column, pattern in times if column and not pattern]
         return Wanted(
-            source.label, list(dict.fromkeys(filter(None, required))), optional, numbers, dates, self._labelled
+            source.label,
+            list(dict.fromkeys(filter(None, required))),
+            optional,
+            numbers,
+            dates,
+            self._labelled,
+            source.other_labels,
         )
 
     def parse(self, block: Block) -> Iterator[Parsed]:
@@ -151,6 +157,7 @@ class RowParser:
     def _steps(self, chunk: Chunk) -> list[Step]:
         source, split = self.source, self._split
         steps = [self._label_step(chunk)] if self._labelled else []
+        steps += [(label, partial(_other_label, chunk, label)) for label in source.other_labels * self._labelled]
         steps += [(column, partial(_weights, chunk, column)) for column in self._weight]
         steps += feature_steps(chunk, source, [*self._own, *self._given_in(chunk)])
         steps += [(join.key, partial(_keys, JOINED + name, chunk, join.key)) for name, join in source.joined.items()]
@@ -200,6 +207,16 @@ class RowParser:
 
 def _keys(name: str, chunk: Chunk, column: str) -> Columns:
     return {name: token_keys(chunk.columns[column])}
+
+
+def _other_label(chunk: Chunk, label: str) -> Columns:
+    parsed = parse_labels(chunk.columns[label], Meaning(label=label), chunk.spelling, advises=False)
+    refuse(
+        (parsed == -1) & (parsed == 0).any(),
+        lambda _: "the label '-1' is not binary, since other rows have 0",
+        skippable=False,
+    )
+    return {OTHER_LABEL + label: np.maximum(parsed, 0)}
 
 
 def _weights(chunk: Chunk, column: str) -> Columns:

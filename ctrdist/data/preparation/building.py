@@ -7,12 +7,14 @@ import pyarrow as pa
 from filelock import FileLock, Timeout
 
 from ctrdist.config import DataConfig
+from ctrdist.data.encoding.encoder import Lineage
 from ctrdist.data.encoding.parser import Passed
 from ctrdist.data.encoding.sides import read_side
 from ctrdist.data.preparation import review
 from ctrdist.data.preparation.dataset import Dataset
 from ctrdist.data.preparation.fitting import fit_encoder
 from ctrdist.data.preparation.gathering import gather_log
+from ctrdist.data.preparation.inheritance import Parent
 from ctrdist.data.preparation.manifest import MANIFEST_FILE, SPLITS_FILE, STORE_FORMAT, Manifest, Store
 from ctrdist.data.preparation.scanning import scan
 from ctrdist.data.preparation.splitting import cut_times, split_rows
@@ -21,22 +23,28 @@ from ctrdist.data.preparation.workshop import Workshop
 from ctrdist.data.preparation.writing import write_sets
 from ctrdist.data.store import RowSet
 from ctrdist.errors import CtrdistError, DataError, ReadError
-from ctrdist.files import fresh_folder, write_json
+from ctrdist.files import digest, fresh_folder, write_json
 from ctrdist.progress import Note, Progress, silent
 
 
-def prepare(config: DataConfig, progress: Progress = silent) -> Store:
+def prepare(config: DataConfig, progress: Progress = silent, parent: Parent | None = None) -> Store:
     """The store of a config's data, built unless it is in the cache."""
-    store = Store(build(config, progress))
+    store = Store(build(config, progress, parent))
     for warning in store.manifest.warnings:
         progress(Note(warning))
     return store
 
 
-def is_prepared(config: DataConfig, *, missing_ok: bool = False) -> bool:
+def cached(cache: Path, name: str | None) -> Store | None:
+    """A store by its folder's name, if it is still there, and of this release's format."""
+    found = name and name.startswith(f"v{STORE_FORMAT}-") and (cache / name / MANIFEST_FILE).exists()
+    return Store(cache / str(name)) if found else None
+
+
+def is_prepared(config: DataConfig, parent: Parent | None, *, missing_ok: bool = False) -> bool:
     """With `missing_ok`, files that are not there are no error."""
     try:
-        dataset = Dataset(config)
+        dataset = Dataset(config, parent)
     except DataError:
         if missing_ok:
             return False
@@ -45,14 +53,20 @@ def is_prepared(config: DataConfig, *, missing_ok: bool = False) -> bool:
 
 
 def _folder(dataset: Dataset, contents: list[dict[str, str]]) -> Path:
-    return dataset.config.cache / f"v{STORE_FORMAT}-{dataset.fingerprint(contents)}"
+    name, parent = dataset.fingerprint(contents), dataset.parent
+    return (
+        dataset.config.cache
+        / f"v{STORE_FORMAT}-{digest([name, parent.digest, parent.expire_after]) if parent else name}"
+    )
 
 
-def build(config: DataConfig, progress: Progress, elsewhere: Elsewhere | None = None) -> Path:
-    dataset = Dataset(config)
+def build(config: DataConfig, progress: Progress, parent: Parent | None, elsewhere: Elsewhere | None = None) -> Path:
+    dataset = Dataset(config, parent)
     cut_times(config)
     dataset.check_heads()
     contents = dataset.contents()
+    if parent:
+        parent.refuse_lost_actions(contents)
     folder = _folder(dataset, contents)
     if not (folder / MANIFEST_FILE).exists():
         config.cache.mkdir(parents=True, exist_ok=True)
@@ -113,12 +127,16 @@ def _run_stages(
         raise review.no_rows(dataset, passed)
     assigned = split_rows(dataset.config, pieces["train"], shop.folder / SPLITS_FILE, shop)
     review.refuse_no_training_rows(dataset, assigned)
-    encoder = fit_encoder(source, sides, pieces["train"], assigned, shop)
+    encoder = fit_encoder(source, sides, pieces["train"], assigned, shop, dataset.parent)
     if source.user:
         review.refuse_too_many_categories(encoder)
         encoder.log = gather_log(encoder, pieces, assigned, dataset.word_vectors, shop)
-    encoder.save(shop.folder)
     sets = write_sets(encoder, pieces, assigned, shop)
+    # With a log, the earlier rows are among these.
+    earlier = dataset.parent.encoder.lineage.rows if dataset.parent and not source.user else 0
+    files = [entry["content"] for entry in contents if entry["role"] == "train" and source.user]
+    encoder.lineage = Lineage(rows=earlier + sets["train"].rows, files=files)
+    encoder.save(shop.folder)
     review.refuse_useless(dataset, sets)
     return Manifest(
         format=STORE_FORMAT,

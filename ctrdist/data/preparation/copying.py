@@ -25,24 +25,26 @@ def _read(path: Path, start: int) -> bytes:
         return file.read(_BYTES_AT_ONCE)
 
 
+def copy_files(folder: Path, copy: Path, home: Callable[..., Any], progress: Progress, what: str) -> None:
+    """From `folder` on the machine where `home` calls functions. A copy cut short is taken up again."""
+    copy.mkdir(parents=True, exist_ok=True)
+    with FileLock(copy.with_suffix(".lock")):
+        wanted = {name: size for name, size in home(_sizes, folder).items() if not (copy / name).exists()}
+        if wanted:
+            progress(Note(f"Copying {sum(wanted.values()) / 1e6:,.1f} MB of {what} to {socket.gethostname()}."))
+        for name, size in wanted.items():
+            with replacing(copy / name) as scratch, scratch.open("wb") as file:
+                for start in range(0, size, _BYTES_AT_ONCE):
+                    file.write(home(_read, folder / name, start))
+
+
 def local_copy(folder: Path, home: Callable[..., Any], progress: Progress) -> Path:
-    """The store at `folder` on the machine where `home` calls functions. A copy cut short is taken up again."""
+    """The store at `folder` on the machine where `home` calls functions."""
     copy = folder.with_suffix(".copy")
     if (folder / MANIFEST_FILE).exists():
         return folder
     try:
-        copy.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder.with_suffix(".lock")):
-            sizes = home(_sizes, folder)
-            wanted = {name: size for name, size in sizes.items() if not (copy / name).exists()}
-            if wanted:
-                progress(
-                    Note(f"Copying {sum(wanted.values()) / 1e6:,.1f} MB of prepared data to {socket.gethostname()}.")
-                )
-            for name, size in wanted.items():
-                with replacing(copy / name) as scratch, scratch.open("wb") as file:
-                    for start in range(0, size, _BYTES_AT_ONCE):
-                        file.write(home(_read, folder / name, start))
+        copy_files(folder, copy, home, progress, "prepared data")
     except OSError as error:
         raise DataError(
             f"cannot copy the prepared data to {copy} on {socket.gethostname()} ({error.strerror or error}); "

@@ -7,6 +7,7 @@ from ctrdist.config.features import FROM_LOG
 from ctrdist.config.presets import PRESETS
 from ctrdist.data.encoding.parser import RowParser
 from ctrdist.data.encoding.sides import SideTable, naming_join, side_columns
+from ctrdist.data.preparation.inheritance import Parent
 from ctrdist.data.reading.chunk import Wanted
 from ctrdist.data.reading.files import File, Input, find_inputs
 from ctrdist.data.reading.inputs import find_columns, open_input
@@ -21,8 +22,8 @@ _FILES_AT_ONCE = 4
 
 
 class Dataset:
-    def __init__(self, config: DataConfig) -> None:
-        self.config = config
+    def __init__(self, config: DataConfig, parent: Parent | None = None) -> None:
+        self.config, self.parent = config, parent
         self.inputs = {role: _in_order(find_inputs(getattr(config, role) or (), config.root)) for role in SPLITS}
         self._refuse_repeats()
         self.joins = {name: join for name, join in config.joins.items() if join}
@@ -31,6 +32,8 @@ class Dataset:
         source = validate(Source, meaning | {"features": self._features()}, "data")
         self.source = source.model_copy(update={"joined": self._joined(source)})
         self._require_sides()
+        if parent:
+            parent.refuse_other_meaning(self.source)
         self.word_vectors = self._find_word_vectors()
 
     def parser(self, role: str, sides: dict[str, SideTable], extra: Iterable[str] = ()) -> RowParser:
@@ -120,7 +123,7 @@ class Dataset:
         config, inherited = self.config, dict(PRESETS.get(self.config.preset or "", {}).get("features", {}))
         if config.preset == "libfm":
             names = self._first_names(self.inputs["train"], config, Wanted.with_label(config.label))
-            inherited = {name: Feature() for name in names if name not in (config.label, ENTRIES)}
+            inherited = {name: Feature() for name in names if name not in (*config.labels, ENTRIES)}
         for name, feature in config.features.items():
             if feature is None and name not in inherited and name not in FROM_LOG:
                 hint = suggestion(name, inherited) if inherited else "give it one, such as categorical"

@@ -14,17 +14,24 @@ from ctrdist.data.encoding.scaler import Moments
 from ctrdist.data.encoding.sides import SideTable
 from ctrdist.data.preparation.counting import KeyCounter, counter_capacity
 from ctrdist.data.preparation.grouping import records, sorted_by_user
+from ctrdist.data.preparation.inheritance import Parent
 from ctrdist.data.preparation.scanning import Pieces
-from ctrdist.data.preparation.splitting import SAMPLED_OUT, TRAIN
+from ctrdist.data.preparation.splitting import TRAIN, in_training
 from ctrdist.data.preparation.workshop import Workshop
 from ctrdist.data.rows import LABELS, VECTOR
 from ctrdist.schema import MAX_GRADES, Ratings
 
 
 def fit_encoder(
-    source: Source, sides: Mapping[str, SideTable], pieces: Pieces, assigned: np.ndarray, shop: Workshop
+    source: Source,
+    sides: Mapping[str, SideTable],
+    pieces: Pieces,
+    assigned: np.ndarray,
+    shop: Workshop,
+    parent: Parent | None,
 ) -> Encoder:
-    features = source.features
+    """With a `parent`, all that it fitted stays as it is, and its vocabularies and histories grow."""
+    features, ages = source.features, dict[str, np.ndarray]()
     counted = [
         name for name, feature in features.items() if feature.has_vocabulary or feature.type == "quantile_buckets"
     ]
@@ -51,6 +58,8 @@ def fit_encoder(
             result = np.unique(counter.quantiles(np.arange(1, feature.buckets) / feature.buckets))
         else:
             result = counter.frequent(feature.min_count or source.min_count, feature.max_size, shop.spool_path())
+            if parent:
+                result, ages[name] = parent.vocabulary(name, counter, result, feature.max_size)
         counter.discard()
         return result
 
@@ -58,16 +67,18 @@ def fit_encoder(
     for moments in pieces.map(observe, shop, "Counting"):
         totals = {name: totals.get(name, Moments()) + each for name, each in moments.items()}
     fitted = dict(zip(counted, shop.map(conclude, counted), strict=True))
-    encoder = Encoder(
-        source,
-        scalers={name: moments.scaler(centred=features[name].type == "numeric") for name, moments in totals.items()},
-        keys={name: fitted[name] for name in counted if features[name].has_vocabulary},
-        edges={name: fitted[name] for name in counted if not features[name].has_vocabulary},
-        sides=sides,
-        ratings=_fit_ratings(pieces, assigned, shop) if source.scale else None,
-    )
+    keys = {name: fitted[name] for name in counted if features[name].has_vocabulary}
+    ratings = _fit_ratings(pieces, assigned, shop) if source.scale else None
+    if parent:
+        encoder = Encoder(source, parent.encoder.scalers, keys, parent.encoder.edges, sides, parent.ratings(ratings))
+        encoder.ages = {name: ages[name] for name in keys}
+    else:
+        scalers = {name: moments.scaler(centred=features[name].type == "numeric") for name, moments in totals.items()}
+        edges = {name: fitted[name] for name in counted if name not in keys}
+        encoder = Encoder(source, scalers, keys, edges, sides, ratings)
     for name in source.histories:
-        encoder.events[name] = _gather_events(encoder, name, pieces, assigned, shop)
+        events = _gather_events(encoder, name, pieces, assigned, shop)
+        encoder.events[name] = parent.events(name, encoder, events) if parent else events
     return encoder
 
 
@@ -80,7 +91,7 @@ def _counted_already(source: Source, name: str) -> bool:
 def _gather_events(encoder: Encoder, name: str, pieces: Pieces, assigned: np.ndarray, shop: Workshop) -> Events:
     def describe(rows: slice, keyed: Keyed) -> np.ndarray:
         events, counts = events_in(keyed, np.asarray(encoder.codes(keyed, name)), encoder.source, name)
-        chosen = counts & np.isin(assigned[rows], (TRAIN, SAMPLED_OUT))
+        chosen = counts & in_training(assigned[rows])
         return records(user=events.owners, time=events.times, code=events.codes)[chosen]
 
     return Events(

@@ -18,7 +18,7 @@ from ctrdist.data.log.seen import Seen
 from ctrdist.data.log.timeline import Timeline
 from ctrdist.data.preparation.grouping import records, sorted_by_user
 from ctrdist.data.preparation.scanning import Pieces
-from ctrdist.data.preparation.splitting import SAMPLED_OUT, TRAIN
+from ctrdist.data.preparation.splitting import in_training
 from ctrdist.data.preparation.word_vectors import word_vectors
 from ctrdist.data.preparation.workshop import Workshop
 from ctrdist.data.reading.chunk import Chunk
@@ -45,9 +45,6 @@ class _Gatherer:
     def __init__(self, encoder: Encoder, pieces: Pieces, assigned: np.ndarray, shop: Workshop) -> None:
         self._encoder, self._pieces, self._assigned, self._shop = encoder, pieces, assigned, shop
 
-    def _training(self, rows: slice) -> np.ndarray:
-        return np.isin(self._assigned[rows], (TRAIN, SAMPLED_OUT))
-
     def timeline(self, side: Side) -> Timeline:
         def describe(rows: slice, keyed: Keyed) -> np.ndarray:
             owners, others = (keyed.rows.array(KEY[each]) for each in (side, _OTHER[side]))
@@ -59,7 +56,7 @@ class _Gatherer:
                 rows=np.arange(rows.start, rows.stop),
                 words=self._encoder.review_codes(keyed).lengths,
             )
-            return events[self._training(rows) & (owners != MISSING_KEY) & (others != MISSING_KEY)]
+            return events[in_training(self._assigned[rows]) & (owners != MISSING_KEY) & (others != MISSING_KEY)]
 
         described = self._pieces.map(describe, self._shop, f"Gathering each {side}'s rows")
         return Timeline(*sorted_by_user(described, len(self._pieces), ["times", "rows"], self._shop))
@@ -109,7 +106,7 @@ class _Gatherer:
 
         def of_role(role: str) -> Iterator[np.ndarray]:
             def describe(rows: slice, keyed: Keyed) -> np.ndarray:
-                return pairs(keyed.rows, role != "train" or ~self._training(rows))
+                return pairs(keyed.rows, role != "train" or ~in_training(self._assigned[rows]))
 
             yield from pieces[role].map(describe, self._shop, "Gathering seen items")
             yield from (pairs(Keyed.load(path).rows, role != "train") for path in pieces[role].unlabelled)
@@ -120,7 +117,7 @@ class _Gatherer:
 
     def reviews(self, vectors: File | None) -> Reviews:
         def describe(rows: slice, keyed: Keyed) -> tuple[np.ndarray, Ragged]:
-            chosen = np.flatnonzero(self._training(rows))
+            chosen = np.flatnonzero(in_training(self._assigned[rows]))
             return rows.start + chosen, self._encoder.review_codes(keyed).take(chosen)
 
         def each_piece() -> Iterator[tuple[np.ndarray, Ragged]]:

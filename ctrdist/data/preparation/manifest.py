@@ -9,7 +9,7 @@ from ctrdist.data.encoding.encoder import Encoder, UnknownTally
 from ctrdist.data.store import Part, RowSet
 from ctrdist.schema import Schema
 
-STORE_FORMAT = 1
+STORE_FORMAT = 2
 MANIFEST_FILE = "manifest.json"
 SPLITS_FILE = "splits.bin"
 
@@ -19,17 +19,25 @@ class SetSummary(BaseModel):
     positives: int = 0
     weight: float = 0.0
     positive_weight: float = 0.0
+    other_positive_weights: dict[str, float] = {}
     unknown: UnknownTally = UnknownTally()
 
     @property
     def rows(self) -> int:
         return sum(part.rows for part in self.parts)
 
+    @property
+    def positive_shares(self) -> np.ndarray:
+        """For each label, by weight."""
+        return np.array([self.positive_weight, *self.other_positive_weights.values()]) / self.weight
+
     def add(self, other: "SetSummary") -> None:
         self.parts += other.parts
         self.positives += other.positives
         self.weight += other.weight
         self.positive_weight += other.positive_weight
+        for label, weight in other.other_positive_weights.items():
+            self.other_positive_weights[label] = self.other_positive_weights.get(label, 0) + weight
         self.unknown.add(other.unknown)
 
 

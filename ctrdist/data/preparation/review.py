@@ -11,7 +11,7 @@ from ctrdist.data.log.interests import MAX_CATEGORIES
 from ctrdist.data.preparation.dataset import Dataset
 from ctrdist.data.preparation.manifest import RowCounts, SetSummary
 from ctrdist.data.preparation.splitting import TRAIN
-from ctrdist.data.rows import IDS, LABELS, NUMBERS
+from ctrdist.data.rows import IDS, NUMBERS
 from ctrdist.data.store import RowSet
 from ctrdist.errors import DataError
 
@@ -54,6 +54,8 @@ def refuse_useless(dataset: Dataset, sets: Mapping[str, SetSummary]) -> None:
         raise DataError(f"{files}, column {dataset.source.label}: all {train.rows} training rows are {kind}{advice}")
     elif not 0 < train.positive_weight < train.weight:
         raise DataError(f"{files}, column {dataset.source.weight}: every training row of one class has weight 0")
+    for label in (label for label, weight in train.other_positive_weights.items() if not 0 < weight < train.weight):
+        raise DataError(f"{files}, column {label}: all the training rows that count are of one class")
     for name in ("valid", "test") if split.time and not split.user else ():
         if not sets[name].rows and (name in dataset.config.held_out or getattr(split, f"{name}_from")):
             raise DataError(
@@ -79,10 +81,14 @@ def count_rows(scanned: int, passed: Passed, sets: Mapping[str, SetSummary]) -> 
 def find_warnings(encoder: Encoder, train: RowSet, passed: Passed) -> list[str]:
     warnings = [f"Skipped {passed.bad.rows:,} bad rows, such as {passed.bad.example}"] if passed.bad.rows else []
     rows = train.read(np.unique(np.linspace(0, len(train.block_sizes) - 1, _SAMPLED_BLOCKS).astype(int)))
+    labels = encoder.source.labels
     numbers = iter(rows.array(NUMBERS).T) if NUMBERS in rows.columns else iter(())
     for field, codes in zip(encoder.schema.single, rows.array(IDS).T, strict=True):
         values = next(numbers) if field.kind == "number" else None
         codes = np.unique(codes if values is None else values, return_inverse=True)[1]
-        if cause := find_leak(field.name, codes, encoder.source.is_positive(rows.array(LABELS)), values):
-            warnings.append(f"The feature {field.name} is a likely leak: {cause}.")
+        for label, column in zip(labels, rows.labels(labels).reshape(len(rows), -1).T, strict=True):
+            if cause := find_leak(field.name, codes, encoder.source.is_positive(column), values):
+                warnings.append(
+                    f"The feature {field.name} is a likely leak{f' of {label}' * (len(labels) > 1)}: {cause}."
+                )
     return warnings

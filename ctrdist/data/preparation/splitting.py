@@ -54,6 +54,11 @@ def cut_times(config: DataConfig) -> np.ndarray:
     return np.array(cuts[:2])
 
 
+def in_training(assigned: np.ndarray) -> np.ndarray:
+    """Marks the training rows, with those that were sampled out, which are still events."""
+    return np.isin(assigned, (TRAIN, SAMPLED_OUT))
+
+
 class _Splitter:
     """Each method puts a row in a cell: one of train, valid and test, or else one of the folds."""
 

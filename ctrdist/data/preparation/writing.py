@@ -13,7 +13,7 @@ from ctrdist.data.preparation.dataset import SPLITS
 from ctrdist.data.preparation.manifest import SetSummary
 from ctrdist.data.preparation.scanning import Pieces
 from ctrdist.data.preparation.workshop import Workshop
-from ctrdist.data.rows import LABELS, WEIGHTS, Rows
+from ctrdist.data.rows import LABELS, OTHER_LABEL, WEIGHTS, Rows
 from ctrdist.data.store import PartWriter
 
 # Fixed, because where blocks are cut decides the shuffle, which must not depend on the machine.
@@ -68,5 +68,8 @@ def _summary(rows: Rows, encoder: Encoder) -> SetSummary:
         positives=np.count_nonzero(positive),
         weight=weights.sum(),
         positive_weight=(weights * positive).sum(),
+        other_positive_weights={
+            label: (weights * rows.array(OTHER_LABEL + label)).sum() for label in encoder.source.other_labels
+        },
         unknown=encoder.unknown(rows),
     )

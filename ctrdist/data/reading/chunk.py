@@ -27,6 +27,7 @@ class Wanted:
     times: Sequence[str] = ()
     """Those whose first rows show how the file spells numbers, and dates."""
     labelled: bool = False
+    other_labels: Sequence[str] = ()
 
     @classmethod
     def with_label(cls, label: str, required: Sequence[str] = (), optional: Sequence[str] = ()) -> "Wanted":
@@ -34,7 +35,7 @@ class Wanted:
 
     @property
     def names(self) -> list[str]:
-        return [*filter(None, [self.label]), *self.required, *self.optional]
+        return [*filter(None, [self.label]), *self.required, *self.optional, *self.other_labels]
 
 
 class Skipped(BaseModel, frozen=True):
@@ -76,7 +77,9 @@ class Chunk:
 
     def slices(self, rows: int) -> Iterator["Chunk"]:
         """Even pieces of at most `rows` rows; at least one, which carries the count of skipped rows."""
-        count = max(-(-len(self) // rows), 1)
+        if (count := -(-len(self) // rows)) <= 1:
+            yield self
+            return
         for number in range(count):
             start, stop = len(self) * number // count, len(self) * (number + 1) // count
             columns = {name: column[start:stop] for name, column in self.columns.items()}

@@ -119,7 +119,7 @@ def _without_header(file: File, head: list[Header], layout: Layout, wanted: Want
     # The widest line decides, so that one short row cannot.
     first, widest = rows[0], max(len(entry.names) for entry in rows)
     if layout.columns:
-        unlabelled = tuple(name for name in layout.columns if name != wanted.label)
+        unlabelled = tuple(name for name in layout.columns if name not in (wanted.label, *wanted.other_labels))
         if widest == len(unlabelled) < len(layout.columns) and wanted.labelled:
             raise DataError(
                 f"{file}, line {first.line}: there is no column {wanted.label}; the file is one column short"

@@ -1,7 +1,7 @@
 """JSON Lines: one object a line, whose nested members are columns named as in user.id."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -68,9 +68,12 @@ class JsonLinesReader:
                     return Chunk(columns, lines.first + np.arange(len(table)), lines.place, self._skips)
         objects, numbers, skipped = self._objects(lines)
         rows = list(map(_flat, objects))
-        return Chunk(self._columns(rows, names), np.array(numbers, np.int64), lines.place, self._skips, skipped)
+        columns = self._columns(rows, names, lambda row: lines.place(numbers[row]))
+        return Chunk(columns, np.array(numbers, np.int64), lines.place, self._skips, skipped)
 
-    def _columns(self, rows: list[dict[str, Any]], names: dict[str, str]) -> dict[str, pa.Array]:
+    def _columns(
+        self, rows: list[dict[str, Any]], names: dict[str, str], place: Callable[[int], str]
+    ) -> dict[str, pa.Array]:
         # A member that later rows spell in another case must not pass for a missing one.
         respelt = {name for row in rows for name in row}.difference(self.names)
         columns = {}
@@ -78,7 +81,7 @@ class JsonLinesReader:
             values = [row.get(stored) for row in rows]
             for other in (other for other in respelt if plain_name(other) == plain_name(stored)):
                 values = [row.get(other, value) for row, value in zip(rows, values, strict=True)]
-            columns[name] = to_arrow(values)
+            columns[name] = to_arrow(values, place, name)
         return columns
 
     def _objects(self, lines: Lines) -> tuple[list[dict[str, Any]], list[int], Skipped]:

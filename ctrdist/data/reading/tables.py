@@ -1,8 +1,9 @@
 """Inputs that are already in columns: Parquet files, and tables passed from Python."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from ctrdist.data.reading.lines import BLOCK_BYTES
 from ctrdist.errors import DataError
 
 BATCH_ROWS = 32_768
-_FRAME = "the table"
+FRAME = "the table"
 
 
 def flattened(table: pa.Table) -> pa.Table:
@@ -25,13 +26,18 @@ def flattened(table: pa.Table) -> pa.Table:
 
 def whole_columns(table: pa.Table, names: Mapping[str, str]) -> dict[str, pa.Array]:
     """Columns as single arrays, under the keys of `names`."""
-    columns = {name: table[stored] for name, stored in names.items()}
-    return {name: c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for name, c in columns.items()}
+    return {name: _whole(table[stored]) for name, stored in names.items()}
 
 
-def to_arrow(values: Any) -> pa.Array | pa.ChunkedArray:
-    """Converts Python's or pandas's values, keeping ids exact."""
-    if isinstance(values, pa.Array | pa.ChunkedArray):
+def _whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if isinstance(column, pa.Array):
+        return column
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def to_arrow(values: Any, place: Callable[[int], str], column: str) -> pa.Array | pa.ChunkedArray:
+    """Converts Python's or pandas's values, keeping ids exact. `place` describes a row."""
+    if isinstance(values, _ARROW):
         return values
     if hasattr(values, "to_arrow"):
         return values.to_arrow()
@@ -40,6 +46,10 @@ def to_arrow(values: Any) -> pa.Array | pa.ChunkedArray:
     try:
         return pa.array(values, from_pandas=True)
     except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):
+        for row, value in enumerate(values):
+            entries = value if isinstance(value, _LISTS) else [value]
+            if any(isinstance(entry, (dict, *_LISTS)) for entry in entries):
+                raise DataError(f"{place(row)}, column {column}: this value is nested, and others are not") from None
         # Values of mixed types, or beyond int64: as text they mean the same.
         if not any(isinstance(value, _LISTS) for value in values):
             return pa.array(list(map(_as_word, values)), pa.string())
@@ -47,7 +57,7 @@ def to_arrow(values: Any) -> pa.Array | pa.ChunkedArray:
         return pa.array([[*filter(None, map(_as_word, entries))] for entries in lists], pa.list_(pa.string()))
 
 
-_LISTS = (list, tuple, np.ndarray)
+_LISTS, _ARROW = (list, tuple, np.ndarray), (pa.Array, pa.ChunkedArray)
 
 
 def _as_word(value: Any) -> str | None:
@@ -55,15 +65,17 @@ def _as_word(value: Any) -> str | None:
     return None if missing else str(value)
 
 
-def _blocks(tables: Iterable[pa.Table], names: dict[str, str], origin: str, total: int, skips: bool) -> Iterator[Block]:
+def _blocks(pieces: Iterable[dict[str, pa.Array]], origin: str, total: int, skips: bool) -> Iterator[Block]:
     start = 0
-    for table in filter(len, tables):
-        stop = start + len(table)
-        chunk = Chunk(
-            whole_columns(table, names), np.arange(start, stop), lambda row: f"{origin}, row {row + 1}", skips
-        )
-        yield Block(partial(_given, chunk), stop / total)
-        start = stop
+    for columns in pieces:
+        if rows := len(next(iter(columns.values()))):
+            chunk = Chunk(columns, np.arange(start, start + rows), partial(_place, origin), skips)
+            start += rows
+            yield Block(partial(_given, chunk), start / total)
+
+
+def _place(origin: str, row: int) -> str:
+    return f"{origin}, row {row + 1}"
 
 
 def _given(chunk: Chunk) -> Chunk:
@@ -87,8 +99,8 @@ class ParquetReader:
             file = self._open(raw)
             total = file.metadata.num_rows
             batches = file.iter_batches(_rows_at_once(file.metadata), columns=list(dict.fromkeys(names.values())))
-            tables = (flattened(pa.table(batch)) for batch in batches)
-            yield from _blocks(tables, names, self.heading, total, self._skips)
+            pieces = (whole_columns(flattened(pa.table(batch)), names) for batch in batches)
+            yield from _blocks(pieces, self.heading, total, self._skips)
 
 
 def _rows_at_once(metadata: Any) -> int:
@@ -100,15 +112,31 @@ def _rows_at_once(metadata: Any) -> int:
     return int(np.clip(2 * BLOCK_BYTES * group.num_rows // size, 16, BATCH_ROWS))
 
 
+class _ByColumn(Mapping[Any, list[Any]]):
+    """A list of dicts as a dict of columns, of which only those that are asked for are built."""
+
+    def __init__(self, rows: list[Mapping[Any, Any]]) -> None:
+        self._rows, self._names = rows, dict.fromkeys(chain.from_iterable(rows))
+
+    def __getitem__(self, name: Any) -> list[Any]:
+        return [row.get(name) for row in self._rows]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+
 class FrameReader:
     """Reads a pandas or Polars frame, an Arrow table, a dict of columns or a list of dicts."""
 
-    heading, doubts_points = _FRAME, False
+    heading, doubts_points = FRAME, False
 
     def __init__(self, frame: Frame, skips: bool) -> None:
         rows = frame.rows
         if isinstance(rows, list) and all(isinstance(row, Mapping) for row in rows):
-            rows = {name: [row.get(name) for row in rows] for name in dict.fromkeys(n for row in rows for n in row)}
+            rows = _ByColumn(rows)
         if not (isinstance(rows, Mapping) or hasattr(rows, "columns")):
             raise DataError(
                 f"cannot read rows from a {type(rows).__name__}; pass a file name, a frame or a list of dicts"
@@ -119,11 +147,17 @@ class FrameReader:
 
     def blocks(self, positions: dict[str, int]) -> Iterator[Block]:
         columns = {name: self._column(position) for name, position in positions.items()}
-        if len(set(map(len, columns.values()))) > 1:
-            raise DataError(f"{_FRAME}'s columns differ in length")
-        table = pa.table(columns)
-        slices = (table.slice(start, BATCH_ROWS) for start in range(0, len(table), BATCH_ROWS))
-        return _blocks(slices, {name: name for name in positions}, _FRAME, len(table), self._skips)
+        total, *others = set(map(len, columns.values()))
+        if others:
+            raise DataError(f"{FRAME}'s columns differ in length")
+        pieces = (
+            {
+                name: _whole(each.slice(start, BATCH_ROWS) if total > BATCH_ROWS else each)
+                for name, each in columns.items()
+            }
+            for start in range(0, total, BATCH_ROWS)
+        )
+        return _blocks(pieces, FRAME, total, self._skips)
 
     def fingerprint(self, positions: dict[str, int]) -> str:
         content = hashlib.sha256()
@@ -139,5 +173,5 @@ class FrameReader:
         values = self._rows[self._keys[position]]
         if isinstance(values, str) or not isinstance(values, Iterable):
             name = self.names[position]
-            raise DataError(f"{_FRAME}, column {name}: this is one value, not a column; pass one row as [row]")
-        return to_arrow(values)
+            raise DataError(f"{FRAME}, column {name}: this is one value, not a column; pass one row as [row]")
+        return to_arrow(values, partial(_place, FRAME), self.names[position])

@@ -27,7 +27,7 @@ def _keys(words: pa.Array) -> np.ndarray:
     return token_keys(pa.array([word.casefold().replace(",", ".") for word in words.to_pylist()], pa.string()))
 
 
-def parse_labels(values: pa.Array, meaning: Meaning, spelling: Spelling) -> np.ndarray:
+def parse_labels(values: pa.Array, meaning: Meaning, spelling: Spelling, *, advises: bool = True) -> np.ndarray:
     """A rating, or 1 for a positive and 0 or -1 for a negative as it was spelt. One of `drop_labels` is NaN."""
     with through_distinct(as_text(values).fill_null("")) as (words, slots):
         dropped = np.isin(_keys(words), _keys(pa.array(meaning.drop_labels))) if meaning.drop_labels else False
@@ -46,7 +46,10 @@ def parse_labels(values: pa.Array, meaning: Meaning, spelling: Spelling) -> np.n
             advice = " or ".join(meaning.label_values)
         else:
             labels = np.array([binary_label(word.strip()) for word in words.to_pylist()])
-            advice = "binary; use 0/1, -1/1, true/false or yes/no, or set data.label_threshold or data.label_values"
+            advice = (
+                "binary; use 0/1, -1/1, true/false or yes/no"
+                + ", or set data.label_threshold or data.label_values" * advises
+            )
         refuse(
             np.isnan(labels) & np.logical_not(dropped),
             lambda row: (

@@ -54,6 +54,8 @@ def find_decimal_mark(columns: Iterable[pa.Array]) -> str | None:
 
 def parse_numbers(values: pa.Array, spelling: Spelling) -> np.ndarray:
     """Float64, with NaN where the value is missing."""
+    if type(values) in (pa.Int64Array, pa.DoubleArray):  # for a few rows, setting up a cast takes longer than this
+        return values.to_numpy(zero_copy_only=False).astype(np.float64, copy=False)
     if pa.types.is_dictionary(values.type):
         values = values.dictionary_decode()
     if not is_text(values):

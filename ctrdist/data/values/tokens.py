@@ -31,10 +31,15 @@ def _without_zero_fraction(text: np.ndarray, start: int, stop: int) -> int:
 
 
 @numba.njit(nogil=True, cache=True)
-def _hash_tokens(text: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    keys = np.empty(len(offsets) - 1, np.uint64)
+def _hash_tokens(
+    text: np.ndarray, edges: np.ndarray, valid: np.ndarray, first: int, count: int
+) -> tuple[np.ndarray, bool]:
+    """The keys of `count` strings of Arrow's buffers, and whether they are all ASCII."""
+    keys, offsets, bits = np.empty(count, np.uint64), edges[first:], np.uint64(0)
     for row in range(len(keys)):
         start, stop = int(offsets[row]), int(offsets[row + 1])
+        if len(valid) and not valid[(first + row) >> 3] >> ((first + row) & 7) & 1:
+            stop = start
         while start < stop and text[start] <= _SPACE:
             start += 1
         while start < stop and text[stop - 1] <= _SPACE:
@@ -52,15 +57,15 @@ def _hash_tokens(text: np.ndarray, offsets: np.ndarray) -> np.ndarray:
                 word = np.uint64(_TRUE)
             elif length == 5 and word | np.uint64(0x2020202020) == _FALSE:
                 word = np.uint64(_FALSE)
-            key = mix(key ^ word)
+            key, bits = mix(key ^ word), bits | word
             start += 8
         keys[row] = key
-    return keys
+    return keys, not bits & np.uint64(0x8080808080808080)
 
 
 def as_text(values: pa.Array) -> pa.Array:
     """Spells a column of any scalar type as a CSV file would."""
-    if values.type == pa.string():
+    if type(values) is pa.StringArray:
         return values
     if pa.types.is_dictionary(values.type):
         values = values.dictionary_decode()
@@ -85,14 +90,16 @@ def token_keys(values: pa.Array) -> np.ndarray:
     text = as_text(values)
     if not len(text):
         return np.empty(0, np.uint64)
-    if characters(text).max(initial=0) > 127:
-        text = pc.utf8_normalize(text, "NFD")  # systems differ in how they store an accent
-    _, offsets, content = text.buffers()
-    edges = _read_only(offsets, np.int32)[text.offset : text.offset + len(text) + 1]
-    keys = _hash_tokens(_read_only(content or b"", np.uint8), edges)
-    if text.null_count:
-        keys[text.is_null().to_numpy(zero_copy_only=False)] = MISSING_KEY
+    keys, is_ascii = _hashed(text)
+    if not is_ascii:
+        keys, _ = _hashed(pc.utf8_normalize(text, "NFD"))  # systems differ in how they store an accent
     return keys
+
+
+def _hashed(text: pa.Array) -> tuple[np.ndarray, bool]:
+    valid, offsets, content = text.buffers()
+    buffers = _read_only(content or b"", np.uint8), _read_only(offsets, np.int32, text.offset + len(text) + 1)
+    return _hash_tokens(*buffers, _read_only(valid if text.null_count else b"", np.uint8), text.offset, len(text))
 
 
 def text_bytes(values: pa.Array) -> Ragged:
@@ -107,6 +114,6 @@ def bytes_as_text(stored: Ragged) -> pa.Array:
     return pa.Array.from_buffers(pa.large_string(), len(stored), buffers).cast(pa.string())
 
 
-def _read_only(buffer: pa.Buffer, dtype: type) -> np.ndarray:
+def _read_only(buffer: pa.Buffer, dtype: type, count: int = -1) -> np.ndarray:
     # Numba would compile the kernel again for each mix of writable and read-only arguments.
-    return np.frombuffer(memoryview(buffer).toreadonly(), dtype)
+    return np.frombuffer(memoryview(buffer).toreadonly(), dtype, count)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ctrdist.api.runs import Run
+from ctrdist.config.job import LOSSES
 from ctrdist.data.reading.files import File, find_inputs
 from ctrdist.experiments.benchmarks.intervals import paired_interval, verdict
 from ctrdist.experiments.benchmarks.runs import MEASURED
@@ -17,7 +18,7 @@ from ctrdist.experiments.benchmarks.suite import Cell, Published, Suite
 from ctrdist.files import read_json
 
 COSTS = ("rows_per_second", "seconds_to_best", "best_epoch", "peak_memory", "peak_gpu_memory", "parameters")
-LOWER_IS_BETTER = ("logloss", "normalized_entropy", "mse", "rmse", "mae")
+LOWER_IS_BETTER = (*LOSSES, "normalized_entropy", "rmse")
 
 
 @dataclass(frozen=True)

@@ -25,10 +25,8 @@ def run_cell(task: dict[str, Any], report: Report) -> Outcome:
 
 
 def _blocks(run: Run, *, ranking: bool) -> list[Metrics]:
-    config = run.config
-    return block_metrics(
-        run.predictor.scorer, prepare(config.data).rows("test"), (config.train.ranked_users or 0) * ranking
-    )
+    config, store = run.config, run.cached_store or prepare(run.config.data)
+    return block_metrics(run.predictor.scorer, store.rows("test"), (config.train.ranked_users or 0) * ranking)
 
 
 class Queue:

@@ -185,7 +185,11 @@ def _with_metrics(suite: Suite, cells: list[Cell]) -> Suite:
     metrics = suite.metrics or list(dict.fromkeys([str(first.train.monitor), *METRICS[str(first.task)][:2]]))
     for config in configs:
         ranks = config.data.user is not None and config.train.ranked_users != 0
-        known = METRICS[str(config.task)] + RANKING_METRICS * ranks
+        known = (
+            METRICS[str(config.task)]
+            + RANKING_METRICS * ranks
+            + ("mean_auc", "mean_logloss") * bool(config.data.other_labels)
+        )
         for name in (name for name in metrics if name not in known):
             raise ConfigError(f"metrics: {config.model.name} does not measure {name} here; {suggestion(name, known)}")
     for claim in (claim for claim in suite.claims if claim.metric and claim.metric not in metrics):

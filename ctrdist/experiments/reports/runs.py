@@ -16,7 +16,7 @@ from ctrdist.pages.page import Block, Gallery, Heading, Paragraph, Picture, Tabl
 from ctrdist.progress import Note, Progress
 from ctrdist.scoring.predictor import Scored
 
-_METRICS = ("auc", "grouped_auc", "logloss", "calibration", "mse", "mae", "ndcg@10", "hr@10")
+_METRICS = ("auc", "mean_auc", "grouped_auc", "logloss", "calibration", "mse", "mae", "ndcg@10", "hr@10")
 _COSTS = ("epochs", "best_epoch", "seconds", "rows_per_second", "parameters", "workers")
 _MOST_VALUES, _USUAL_COLUMNS = 20, 4
 

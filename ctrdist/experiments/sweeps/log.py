@@ -76,7 +76,11 @@ class TrialLog:
         """Frees the disk of the weights of all but the best ended trials. Their configs and curves stay."""
         best = [entry.trial for entry in self.ranked() if entry.status != INTERRUPTED][:keep]
         for entry in (entry for entry in self.entries.values() if entry.status != INTERRUPTED):
-            for part in ["checkpoints", *["model"] * (keep is not None and entry.trial not in best)]:
+            for part in [
+                "checkpoints",
+                "start",
+                *["model", "optimizer"] * (keep is not None and entry.trial not in best),
+            ]:
                 shutil.rmtree(self.run_folder(entry.trial) / part, ignore_errors=True)
 
     def ranked(self) -> list[Entry]:

@@ -6,15 +6,15 @@ from typing import Any
 
 import yaml
 
+from ctrdist.api.data import prepared
 from ctrdist.api.planning import plan
 from ctrdist.cluster import calls
 from ctrdist.cluster.trials import Halving, TrialPlan
 from ctrdist.config import Config, Overrides, load_config
-from ctrdist.data.preparation import prepare
 from ctrdist.errors import ConfigError, RunError
 from ctrdist.experiments.folders import EXPERIMENT_FORMAT, claimed
 from ctrdist.experiments.jobs import Described, anchored, checked, dotted
-from ctrdist.experiments.resources import find_machines, find_slots, prepare_each
+from ctrdist.experiments.resources import find_machines, find_slots
 from ctrdist.experiments.sweeps.log import INTERRUPTED, TrialLog, as_metric
 from ctrdist.experiments.sweeps.search import SearchPlan
 from ctrdist.experiments.sweeps.settings import Sweep, load_sweep
@@ -38,13 +38,13 @@ def sweep(described: Described, overrides: Overrides = (), *, progress: Progress
         dimensions = default_space(base, has_large_tables=large)
     space, jobs = build_space(anchored(settings.base), dimensions)
     machines, monitor, trials = find_machines(jobs), str(base.with_task().train.monitor), _budget(settings, space)
-    halving, (data,) = _halving(settings, space, jobs), prepare_each([base], progress)
-    if not prepare(base.data).manifest.sets["valid"].rows:
+    halving, manifest = _halving(settings, space, jobs), prepared(base, progress).manifest
+    if not manifest.sets["valid"].rows:
         raise ConfigError("a sweep judges trials on validation rows, and there are none; set data.split.valid")
     sized = [base, *(job for job in jobs if job.cluster != base.cluster)]
     slots = find_slots(sized, machines, settings.concurrency, trials)
     with claimed(settings.output, "sweep") as earlier:
-        _refuse_another(earlier, identity := _identity(settings, space, base, data), settings.output)
+        _refuse_another(earlier, identity := _identity(settings, space, base, manifest.fingerprint), settings.output)
         record = {"identity": identity, "monitor": monitor, "space": space.model_dump(mode="json")}
         write_json(settings.output / "sweep.json", {"format": EXPERIMENT_FORMAT} | record)
         log = TrialLog(settings.output)

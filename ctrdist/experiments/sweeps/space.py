@@ -17,7 +17,15 @@ MOST_GRID_POINTS = 100_000
 # Trials that differed in these could not be compared, or would write over each other.
 _FIXED = (
     *("output", "task", "train.monitor", "train.test", "train.ranked_users", "cluster.address", "cluster.device"),
-    *("data.valid", "data.test", "data.split", "data.label", "data.label_threshold", "data.weight"),
+    *(
+        "data.valid",
+        "data.test",
+        "data.split",
+        "data.label",
+        "data.other_labels",
+        "data.label_threshold",
+        "data.weight",
+    ),
 )
 _DEPTHS = ("cross_layers", "attention_layers", "interaction_layers")
 
