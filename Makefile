@@ -36,3 +36,4 @@ benchmark: install
 	$(BIN)/python tools/benchmark/reference.py
 	$(BIN)/python tools/benchmark/models.py
 	$(BIN)/python tools/benchmark/preparation.py
+	$(BIN)/python tools/benchmark/scoring.py

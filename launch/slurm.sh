@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Submits a training job to Slurm.
 #
-#   slurm.sh [--port=6379] [--dry-run] [SBATCH_OPTION...] CONFIG [KEY=VALUE...]
+#   slurm.sh [--port=6379] [--dry-run] [SBATCH_OPTION...] [sweep|benchmark] CONFIG [KEY=VALUE...]
 #
 # Write each of sbatch's options as one word, as in --nodes=4 --gpus-per-node=8. CTRDIST says where ctrdist is.
 set -euo pipefail

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Trains on this machine and others, over SSH.
 #
-#   ssh.sh --ip THIS_IP --host [LOGIN=]IP [--host ...] [--port 6379] [--cpus N] [--dry-run] CONFIG [KEY=VALUE...]
+#   ssh.sh --ip THIS_IP --host [LOGIN=]IP [--host ...] [--port 6379] [--cpus N] [--dry-run] [sweep|benchmark] CONFIG [KEY=VALUE...]
 #
 # LOGIN is what ssh is given, if that is not the IP. SSH_OPTIONS adds options for it, and CTRDIST says where ctrdist is.
 set -euo pipefail

@@ -84,13 +84,13 @@ def test_two_nodes_that_share_neither_cache_nor_output_train_as_one_machine_does
     assert "sharded by TorchRec" in result.stderr
     assert "slowest worker" in result.stderr
     assert not re.search("ray|ctrdist node", (tmp_path / "left.txt").read_text().replace(SCRIPT.replace("\n", " "), ""))
-    assert re.search(r"^v1-\w+\.copy$", (tmp_path / "second.txt").read_text(), re.MULTILINE)
+    assert re.search(r"^v\d+-\w+\.copy$", (tmp_path / "second.txt").read_text(), re.MULTILINE)
     assert "did not accept this client's token" in (tmp_path / "refused.txt").read_text()
     assert "room for 1 workers of 1 CPU, not 2" in (tmp_path / "impossible.txt").read_text()
 
     alone = ctrdist.train(job, {"cluster.workers": 1, "output": tmp_path / "alone", "data.cache": tmp_path / "cache"})
     (spread,), (local,) = (
-        [path for path in (tmp_path / cache).glob("v1-*") if path.is_dir()] for cache in ("private/cache", "cache")
+        [path for path in (tmp_path / cache).glob("v*-*") if path.is_dir()] for cache in ("private/cache", "cache")
     )
     assert snapshot(spread) == snapshot(local)
     for split in ("valid", "test"):

@@ -134,7 +134,10 @@ def test_automatic_settings_follow_the_rows_and_yield_to_the_user():
     assert (chosen.tables.l2, chosen.train.batch_size, chosen.train.compile) == (0, 7, False)
 
 
-@pytest.mark.parametrize("recipe", sorted(REPOSITORY.glob("configs/*/*.yaml")), ids=lambda path: path.parent.name)
+RECIPES = sorted(path for path in REPOSITORY.glob("configs/*/*.yaml") if path.parent.name not in ("suites", "sweeps"))
+
+
+@pytest.mark.parametrize("recipe", RECIPES, ids=lambda path: path.parent.name)
 def test_recipes_are_valid(recipe):
     assert recipe.stem.startswith(resolved(load_config(recipe), schema_of(10), 1000).model.name)
 

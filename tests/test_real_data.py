@@ -42,6 +42,8 @@ def test_the_frappe_recipe_reads_the_published_files_and_learns(cache, tmp_path)
     run = ctrdist.train(REPOSITORY / "configs/frappe/deepfm.yaml", overrides)
     assert [run.metrics[split]["rows"] for split in ("train", "valid", "test")] == [2 * 202_027, 57_722, 28_860]
     assert run.metrics["valid"]["auc"] > 0.93
+    check = ctrdist.export(run, tmp_path / "export", bits=8)["check"]
+    assert check["rows"] == 57_722 and abs(check["metric"]["export"] - check["metric"]["run"]) < 0.0005
 
 
 SHAPES = {

@@ -11,11 +11,11 @@ from support import all_rows, click_rows, snapshot, write_csv
 
 import ctrdist
 from ctrdist.artifacts.model import load_model
-from ctrdist.artifacts.run import RunFolder
 from ctrdist.config import TrainConfig
 from ctrdist.data.preparation import prepare
 from ctrdist.embeddings.embedder import Embedder
 from ctrdist.errors import DataError, InstallError, RunError
+from ctrdist.files import locked
 from ctrdist.layers import Logits
 from ctrdist.progress import Advance, Note
 from ctrdist.training.averaging import WeightAverage
@@ -168,7 +168,7 @@ def test_a_folder_takes_only_its_own_job(job, tmp_path):
 def test_other_files_and_other_processes_are_not_written_over(job, tmp_path):
     with pytest.raises(RunError, match="is not a run's folder"):
         ctrdist.train(job, {"output": tmp_path})
-    with RunFolder(tmp_path / "run").locked(), pytest.raises(RunError, match="another process is training"):
+    with locked(tmp_path / "run"), pytest.raises(RunError, match="another process is training"):
         ctrdist.train(job)
 
 

@@ -89,6 +89,7 @@ def test_new_ids_are_learnt_and_the_run_outlives_its_parent(job, tmp_path):
     new = later(job, tmp_path, "next", rows, old.path)
     assert new.metrics["before"]["test"]["auc"] < 0.7 and new.metrics["test"]["auc"] > 0.95
     assert new.config.tables.l2 == min(100 / (old.record["rows"]["train"] + new.record["rows"]["train"]), 0.02)
+    assert new.curves[0]["rate_factor"] == new.config.train.warm_factor == pytest.approx(240 / 600, abs=0.02)
     assert not (new.path / "start").exists()
     with pytest.raises(CtrdistError, match=r"holds a run with another train\.warm_start"):
         later(job, tmp_path, "next", rows, None, **{"tables.l2": new.config.tables.l2})

@@ -68,7 +68,7 @@ def plan(
     else:
         store = preparation.prepare(job.data, progress, parent)
         train, basis = store.rows("train"), "the prepared data"
-        job = resolve_for_data(job, store.schema, len(train), [machine])
+        job = resolve_for_data(job, store.schema, len(train), [machine], store.encoder().lineage)
         footprint, window = footprint_on(job, store), window_bytes(len(train), train.bytes_per_row)
     nodes = {
         "workers_per_node": sharing,

@@ -63,7 +63,7 @@ def resolved(asked: Config, machines: list[Machine], progress: Progress = silent
     if parent := preparation.Parent.of(job):
         refuse_other_model(parent.folder, job)
     store = prepared(job, progress)
-    job = resolve_for_data(job, store.schema, store.manifest.sets["train"].rows, machines, store.encoder().lineage.rows)
+    job = resolve_for_data(job, store.schema, store.manifest.sets["train"].rows, machines, store.encoder().lineage)
     folder.refuse_if_taken(_identity(job, store))
     return job, store
 

@@ -18,7 +18,14 @@ from ctrdist.files import holds_other_files, read_json, versioned, write_json, w
 RUN_FORMAT = 1
 MODEL, OPTIMIZER, START = "model", "optimizer", "start"
 _CHANGES = {"data": "other data", "warm_start": "another train.warm_start"}
-_AUTOMATIC = {"train.batch_size", "tables.l2", "tables.dense_below", "tables.dense_boost", "train.ranked_users"}
+_AUTOMATIC = {
+    "train.batch_size",
+    "train.warm_factor",
+    "tables.l2",
+    "tables.dense_below",
+    "tables.dense_boost",
+    "train.ranked_users",
+}
 
 
 def identity(config: Config) -> dict[str, Any]:

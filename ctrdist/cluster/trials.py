@@ -62,3 +62,5 @@ class TrialPlan:
     slots: Slots
     halving: Halving | None = None
     seconds: float | None = None
+    fresh_processes: bool = False
+    """Whether each trial starts its own, which takes seconds, so that its memory and time are its own too."""

@@ -1,5 +1,6 @@
 """Running trials with Ray Tune. Tune's own saved state is a pickle, so it is thrown away; the director keeps a log."""
 
+import gc
 import json
 import logging
 import os
@@ -102,6 +103,7 @@ class _Halving(ASHAScheduler):
 
 def _run(work: str, directory: Path, search_path: list[str], cpus: int, config: dict[str, str]) -> None:
     restore_home()
+    gc.collect()  # the last trial's tables
     os.chdir(directory)
     sys.path += [entry for entry in search_path if entry not in sys.path]
     os.environ["OMP_NUM_THREADS"] = str(cpus or 1)
@@ -136,7 +138,7 @@ def tune(call: Call) -> dict[int, str]:
             num_samples=-1,
             max_concurrent_trials=slots.count,
             time_budget_s=plan.seconds,
-            reuse_actors=True,
+            reuse_actors=not plan.fresh_processes,
             trial_dirname_creator=lambda trial: trial.trial_id,
         ),
         run_config=ray.tune.RunConfig(

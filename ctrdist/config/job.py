@@ -42,8 +42,15 @@ class TrainConfig(Settings):
     patience: PositiveInt | None = 8
     test: bool = True
     warm_start: GivenPath | None = None
+    warm_factor: Auto[PositiveFloat] = None
     precision: Auto[Literal["float32", "bfloat16"]] = None
     compile: Auto[bool] = None
+
+    @model_validator(mode="after")
+    def _options_agree(self) -> Self:
+        if self.warm_factor and not self.warm_start:
+            raise ValueError("warm_factor needs warm_start")
+        return self
 
 
 class TablesConfig(Settings):

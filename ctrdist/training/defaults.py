@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from ctrdist.config import Config, ModelChoice
 from ctrdist.config.job import RANKING_METRICS
+from ctrdist.data.encoding.encoder import Lineage
 from ctrdist.errors import InstallError
 from ctrdist.models import EmbeddingConfig, Tower, choose_tower
 from ctrdist.schema import Fields, Schema
@@ -15,6 +16,7 @@ _SMALL_TABLE_BYTES, _SMALL_WIDE_TABLES_BYTES = 1_000_000, 32_000_000
 _PRIOR_PRECISION = {"click": 100, "grades": 4, "rating": 20}
 _PAIRS_TO_RANK, _PAIRS_IN_A_VALIDATION, _FEWEST_RANKED = 30_000_000, 2_000_000, 32
 _RATINGS_BOOST = 10.0  # a bias for a rating has far to move, and each user has few rows
+_LEAST_WARM_FACTOR = 0.1  # so that a model of many days still follows change
 _STRONGEST_L2 = 0.02  # much beyond this, embeddings never leave zero
 
 
@@ -37,9 +39,11 @@ def resolve_hardware(config: Config, machines: Sequence[Machine], earlier_precis
 
 
 def resolve_for_data(
-    config: Config, schema: Schema, rows: int, machines: Sequence[Machine], rows_in_all: int = 0
+    config: Config, schema: Schema, rows: int, machines: Sequence[Machine], lineage: Lineage | None = None
 ) -> Config:
-    """Fills in the rest. Nothing here may depend on the worker count. `rows_in_all` counts earlier runs' too."""
+    """Fills in the rest. Nothing here may depend on the worker count."""
+    # A warm start goes on as if with all the rows so far, and lets the new ones move it by about their share of those.
+    in_all, earlier = (max(lineage.rows, rows), lineage.earlier_rows) if lineage else (rows, 0)
     # Early stopping usually ends a run within a few epochs.
     expected_rows = rows * (config.train.epochs if config.train.patience is None else min(config.train.epochs, 3))
     tower, _ = choose_tower(config.model)
@@ -47,13 +51,14 @@ def resolve_for_data(
     prior = _PRIOR_PRECISION[str(config.task)]
     automatic = {
         "train": {
-            "batch_size": min(max(2 ** round(math.log2(rows / 128)), 32), 4096),
+            "batch_size": min(max(2 ** round(math.log2(in_all / 128)), 32), 4096),
             "compile": compiles and _all_have("compiler", config, machines),
+            "warm_factor": config.train.warm_start and max(round(1 - earlier / in_all, 3), _LEAST_WARM_FACTOR),
             "ranked_users": _ranked_users(config, tower, schema),
         },
         # One Gaussian prior for any amount of data: the loss is a mean, so its weight falls with the rows.
         "tables": {
-            "l2": min(prior / max(rows, rows_in_all), _STRONGEST_L2),
+            "l2": min(prior / in_all, _STRONGEST_L2),
             "dense_below": _dense_below(config, schema),
             "dense_boost": _RATINGS_BOOST if config.task == "rating" else 1.0,
         },

@@ -39,7 +39,8 @@ class Plateau:
 
 def annealing(config: TrainConfig, epochs_done: float) -> float:
     """The factor on all rates that depends on time alone."""
-    return (1 + math.cos(math.pi * epochs_done / config.epochs)) / 2 if config.anneal else 1.0
+    start = config.warm_factor or 1.0
+    return start * (1 + math.cos(math.pi * epochs_done / config.epochs)) / 2 if config.anneal else start
 
 
 def validation_steps(steps_per_epoch: int, validations: int) -> set[int]:

@@ -77,6 +77,8 @@ class Lineage(BaseModel):
 
     rows: int = 0
     """With those of the runs that this one started from."""
+    earlier_rows: int = 0
+    """Those runs' alone."""
     files: list[str] = []
     """Their checksums, if there is a log."""
 

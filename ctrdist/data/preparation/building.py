@@ -132,10 +132,10 @@ def _run_stages(
         review.refuse_too_many_categories(encoder)
         encoder.log = gather_log(encoder, pieces, assigned, dataset.word_vectors, shop)
     sets = write_sets(encoder, pieces, assigned, shop)
-    # With a log, the earlier rows are among these.
-    earlier = dataset.parent.encoder.lineage.rows if dataset.parent and not source.user else 0
+    earlier = dataset.parent.encoder.lineage.rows if dataset.parent else 0
+    rows = sets["train"].rows + (0 if source.user else earlier)  # with a log, the earlier rows are among these
     files = [entry["content"] for entry in contents if entry["role"] == "train" and source.user]
-    encoder.lineage = Lineage(rows=earlier + sets["train"].rows, files=files)
+    encoder.lineage = Lineage(rows=rows, earlier_rows=earlier, files=files)
     encoder.save(shop.folder)
     review.refuse_useless(dataset, sets)
     return Manifest(

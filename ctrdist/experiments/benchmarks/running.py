@@ -76,6 +76,6 @@ def _run(
         for cell, _ in waiting
     ]
     code = "ctrdist.experiments.benchmarks.runs"
-    plan = TrialPlan(f"{code}:Queue", {"tasks": tasks}, f"{code}:run_cell", address, slots)
+    plan = TrialPlan(f"{code}:Queue", {"tasks": tasks}, f"{code}:run_cell", address, slots, fresh_processes=True)
     errors = calls.run_trials(plan, suite.output / "ray.log", progress)
     return {waiting[number][0].folder: error for number, error in errors.items()}
