@@ -5,6 +5,7 @@ import json
 import os
 import time
 from collections import Counter
+from unittest import mock
 
 import psutil
 import pytest
@@ -198,3 +199,18 @@ def test_a_killed_sweep_of_two_worker_trials_resumes_without_repeating_any(job, 
     alone = ctrdist.train(job, {"cluster.workers": 1, "train.seed": 1}).metrics
     assert second["train"]["workers"] == 2
     assert second["valid"]["logloss"] == pytest.approx(alone["valid"]["logloss"], abs=1e-4)
+
+
+@needs_sharding
+def test_a_plain_config_is_swept_over_its_model_s_space_until_time_runs_out(job, tmp_path):
+    job["train"] |= {"epochs": 10**6, "patience": None}
+    (file := tmp_path / "job.yaml").write_text(yaml.safe_dump(job))
+    # The log counts the time of earlier commands, and holds a result in case this machine is too slow for one.
+    with pytest.raises(RuntimeError), mock.patch("ctrdist.cluster.calls.run_trials", side_effect=RuntimeError):
+        ctrdist.sweep(file, ["minutes=10"])
+    log = TrialLog(tmp_path / "run-sweep")
+    log.add(0, 597, drawn={}, settings={})
+    log.add(0, 597, epoch=0.1, merit=0.5)
+    found, _ = to_the_end("sweep", file, "minutes=10", "concurrency=1")
+    assert found["statuses"] == {"interrupted": 1} and found["seconds"] < 660
+    assert "model.hidden" in (tmp_path / "run-sweep" / "trials.csv").read_text()

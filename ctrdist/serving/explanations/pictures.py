@@ -51,7 +51,7 @@ def _attention(found: Mapping[str, Any], drawn: dict[str, Picture]) -> list[Bloc
     fields, tables = found["fields"], []
 
     def draw(matrix: list[list[float]], axes: Axes) -> None:
-        axes.figure.colorbar(axes.imshow(matrix, cmap="Blues", vmin=0), shrink=0.7)
+        axes.figure.colorbar(axes.imshow(matrix, cmap="Blues"), shrink=0.7)
         axes.set_xticks(range(len(fields)), [label(name, 16) for name in fields], rotation=90)
         axes.set_yticks(range(len(fields)), [label(name, 16) for name in fields])
 
@@ -78,6 +78,7 @@ def _interests(found: Mapping[str, Any], drawn: dict[str, Picture]) -> list[Bloc
             axes.fill(angles[: len(closed)], closed, color=colour, alpha=opacity)
         axes.set_xticks(angles[:-1], [label(names[spoke], 14) for spoke in spokes], fontsize=8)
         axes.set_yticks([0.5, 1], [])
+        axes.tick_params("x", pad=8)
         axes.set_ylim(0, 1)
 
     for number, (user, values) in enumerate(users.items(), 1):
