@@ -180,7 +180,8 @@ def test_a_warm_start_from_two_workers_learns_alike_at_any_count(size, folder, r
     assert ours["valid"]["logloss"] == pytest.approx(alone["valid"]["logloss"], abs=1e-4)
     sums = [load_optimizer(folder / f"warm-{count}").accumulators for count in (size, 1)]
     torch.testing.assert_close(*sums, rtol=1e-3, atol=1e-7)
-    assert (sums[0] > load_optimizer(folder / "unbroken-2").accumulators)[1:].all()
+    earlier = load_optimizer(folder / "unbroken-2").accumulators
+    assert (sums[0] > earlier)[earlier > 0].all() and (earlier > 0).sum() > 100
 
 
 @pytest.mark.parametrize("size", SEVERAL)

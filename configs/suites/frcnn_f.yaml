@@ -1,4 +1,4 @@
-# The FRCNN-F paper's comparison and ablations. Every model has the same short schedule, and none was tuned for it.
+# The FRCNN-F paper's comparison and ablations. All models share one short schedule, with rates that suit DeepFM.
 # The paper's own settings are in ../movielens_tag/frcnn_f.yaml, and take some ten times as long.
 title: FRCNN-F, its baselines and its ablations
 datasets:
@@ -9,12 +9,12 @@ settings:
   train:
     epochs: 8
     batch_size: 4096
-    learning_rate: 0.01
+    learning_rate: 0.003
     anneal: cosine
     validations_per_epoch: 1
     plateau_patience: null
     patience: null
-  tables.l2: 0.01
+  tables.l2: 0.03
 models:
   frcnn_f: &frcnn_f
     model.name: frcnn_f
