@@ -13,6 +13,12 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """The slowest files go first, so that the two test processes end together."""
+    slow = ["test_workers", "test_ray", "test_sweeps", "test_cluster", "test_models"]
+    items.sort(key=lambda item: slow.index(item.path.stem) if item.path.stem in slow else len(slow))
+
+
 @pytest.fixture
 def job(tmp_path):
     """A small job on synthetic rows with every kind of feature."""

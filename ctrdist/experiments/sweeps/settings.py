@@ -46,7 +46,7 @@ class Dimension(Settings):
 
 class EarlyStopping(Settings):
     after_epochs: Auto[PositiveFloat] = None
-    keep_one_in: Annotated[float, Field(gt=1)] = 4
+    keep_one_in: Annotated[float, Field(gt=1)] = 5
 
 
 class Sweep(Settings):
