@@ -67,6 +67,14 @@ OTHER_CASES = {
 }
 _RATED = _GENTLE | {"train.batch_size": 29, "train.learning_rate": 0.001}  # an epoch ends with a batch of one
 RATING_CASES = {name: _RATED | REVIEWS | {"model": small(name)} for name in RECOMMENDERS}
+# Every model is tried on two workers. These few, which differ in how they use the batch and the tables, also on three.
+ON_THREE = ("dropout", "own tower", "refined", "dlrm", "din", "faenn", "frcnn_f", "accdn", "cfn", "rpdfm")
+
+
+def cases_for(size, cases):
+    return {name: case for name, case in cases.items() if size < 3 or name in ON_THREE}
+
+
 COMPILED = OTHER_CASES["dropout"] | {"train.compile": True}
 TINY = {"2 rows": "two.csv", "12 rows": "twelve.csv", "13 rows": "thirteen.csv", "files of 0, 1, 100": "part-*.csv"}
 
@@ -190,9 +198,10 @@ def run_worker(rank, size, job, rated, folder, compile_too):
 
 def run_all(workers, job, rated, folder, compile_too):
     rank, size, results = workers.rank, workers.size, {}
-    for name, overrides in (PLAIN_CASES | OTHER_CASES | ({"compiled": COMPILED} if compile_too else {})).items():
+    others = cases_for(size, OTHER_CASES) | ({"compiled": COMPILED} if compile_too else {})
+    for name, overrides in (PLAIN_CASES | others).items():
         results[name] = take_steps(job, overrides, workers, [1.0] * 20, {3, 20})
-    for name, overrides in RATING_CASES.items():
+    for name, overrides in cases_for(size, RATING_CASES).items():
         results[name] = take_steps(rated, overrides, workers, [1.0] * 20, {20})
     for name in ("accdn", "rpdfm"):
         overrides = RATING_CASES[name] | {"output": str(folder / f"{name}-{size}")}

@@ -3,7 +3,7 @@
 import csv
 import hashlib
 import json
-import os
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -100,11 +100,7 @@ def test_a_benchmark_s_figures_are_its_runs_and_its_names_stay_text(job, tmp_pat
             "cluster.device": "cpu",
             "tables": {"l2": 0, "init_std": 0.1},
         },
-        "models": {
-            "lr": None,
-            SCRIPT: {"model": "fm"},
-            "bad": {"model": {"name": "example_towers:Unreliable", "fault": "raises"}},
-        },
+        "models": {"lr": None, SCRIPT: {"model": "fm"}},
         "seeds": 2,
         "claims": [{"model": SCRIPT, "beats": ["lr"], "metric": "logloss"}],
         "published": {FORMULA: {"source": "a test", "md5": sums, "figures": {"auc": {"lr": 0.1234}}}},
@@ -112,8 +108,7 @@ def test_a_benchmark_s_figures_are_its_runs_and_its_names_stay_text(job, tmp_pat
         "output": str(folder := tmp_path / "suite"),
     }
     (file := tmp_path / "suite.yaml").write_text(yaml.safe_dump(suite, sort_keys=False))
-    results, _ = to_the_end("benchmark", file, status=1, env=os.environ | {"PYTHONPATH": str(REPOSITORY / "tests")})
-    assert [failure["model"] for failure in results["failures"]] == ["bad", "bad"]
+    results, _ = to_the_end("benchmark", file)
     models, labels = results["datasets"][FORMULA]["models"], [row["click"] for row in rows]
     aucs = {
         name: [roc_auc_score(labels, ctrdist.load(folder / run).predict(rows)) for run in model["runs"]]
@@ -139,3 +134,7 @@ def test_a_benchmark_s_figures_are_its_runs_and_its_names_stay_text(job, tmp_pat
     assert again["datasets"][FORMULA]["models"][SCRIPT] == models[SCRIPT] and "0.1234" not in again["markdown"]
     with pytest.raises(CtrdistError, match=r"holds a run with train\.epochs=2"):
         ctrdist.benchmark(file, ["train.epochs=3"], models=["lr"])
+    with mock.patch("ctrdist.cluster.calls.run_trials", return_value={0: "<b>broken", 1: "broken"}):
+        partly = ctrdist.benchmark(file, ["seeds=3"])
+    assert [failure["repeat"] for failure in partly["failures"]] == [2, 2]
+    assert "lr on =1+1, seed 2, failed: &lt;b&gt;broken" in partly["markdown"] and "| Runs |" in partly["markdown"]

@@ -176,18 +176,18 @@ def test_a_sweep_outlives_bad_trials_stops_poor_ones_and_frees_everything(job, t
 
 @needs_sharding
 @pytest.mark.skipif(os.cpu_count() < 2, reason="two workers need two cores")
-def test_a_killed_sweep_of_two_worker_trials_resumes_without_repeating_any(job, tmp_path):
-    job["cluster"]["workers"], job["tables"] = 2, {"dense_below": 0}
-    sweep = {"base": job, "space": {"train.seed": {"grid": [0, 1]}}, "early_stopping": None, "concurrency": 1}
+def test_a_sweep_killed_in_a_two_worker_trial_resumes_without_repeating_any(job, tmp_path):
+    job["tables"] = {"dense_below": 0}
+    sweep = {"base": job, "space": {"cluster.workers": {"grid": [1, 2]}}, "early_stopping": None, "concurrency": 1}
     (file := tmp_path / "sweep.yaml").write_text(yaml.safe_dump(sweep | {"output": str(tmp_path / "sweep")}))
     with started("sweep", file) as (process, descendants):
         assert any("Trial 0 finished" in line for line in process.stderr)
         while not (tmp_path / "sweep" / "trials" / "0001" / "ray.log").exists():
             time.sleep(0.1)
-        time.sleep(1)
+        time.sleep(0.2)
         family = descendants()
         process.kill()
-        assert not alive(psutil.wait_procs(family, 10)[1])
+        assert not alive(psutil.wait_procs(family, 60)[1])
     first = (tmp_path / "sweep" / "trials" / "0000" / "metrics.json").stat().st_mtime_ns
 
     found, log = to_the_end("sweep", file)
@@ -195,8 +195,7 @@ def test_a_killed_sweep_of_two_worker_trials_resumes_without_repeating_any(job, 
     events = [json.loads(line) for line in (tmp_path / "sweep" / "trials.jsonl").read_text().splitlines()]
     assert Counter(event["trial"] for event in events if "status" in event) == {0: 1, 1: 1}
     assert (tmp_path / "sweep" / "trials" / "0000" / "metrics.json").stat().st_mtime_ns == first
-    second = ctrdist.load(tmp_path / "sweep" / "trials" / "0001").metrics
-    alone = ctrdist.train(job, {"cluster.workers": 1, "train.seed": 1}).metrics
+    alone, second = (ctrdist.load(tmp_path / "sweep" / "trials" / name).metrics for name in ("0000", "0001"))
     assert second["train"]["workers"] == 2
     assert second["valid"]["logloss"] == pytest.approx(alone["valid"]["logloss"], abs=1e-4)
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 from plain_pytorch import train_plainly
 from ratings_support import ratings_job
-from scenarios import OTHER_CASES, PLAIN_CASES, RATING_CASES, TINY, endless, resolved, run_all, run_worker
+from scenarios import OTHER_CASES, PLAIN_CASES, RATING_CASES, TINY, cases_for, endless, resolved, run_all, run_worker
 from sklearn.metrics import roc_auc_score
 from support import all_rows, click_rows, job_for, needs_sharding, snapshot, write_csv
 
@@ -96,8 +96,10 @@ def test_weights_match_plain_pytorch(case, size, job, results):
     assert (expected["table.user"] - start["table.user"]).abs().max() > 1e-2
 
 
-@pytest.mark.parametrize("size", SEVERAL)
-@pytest.mark.parametrize("case", OTHER_CASES | RATING_CASES)
+@needs_sharding
+@pytest.mark.parametrize(
+    ("case", "size"), [(case, n) for n in (2, 3) for case in cases_for(n, OTHER_CASES | RATING_CASES)]
+)
 def test_other_towers_and_dropout_match_one_worker(case, size, results):
     assert_agree(results(size)[0][case][20], results(1)[0][case][20])
 
@@ -135,7 +137,7 @@ def test_starting_weights_ignore_worker_count_and_placement(size, results):
 @pytest.mark.parametrize("size", SEVERAL)
 def test_replicas_stay_equal(size, results):
     for worker in results(size)[1:]:
-        for case in PLAIN_CASES | OTHER_CASES:
+        for case in PLAIN_CASES | cases_for(size, OTHER_CASES):
             assert_agree(worker[case][20], results(size)[0][case][20], tolerance=0)
 
 

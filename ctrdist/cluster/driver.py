@@ -4,6 +4,7 @@ import json
 import os
 import pkgutil
 import shutil
+import signal
 import sys
 import threading
 import traceback
@@ -17,6 +18,7 @@ from ctrdist.cluster.processes import end_session
 from ctrdist.errors import CtrdistError
 
 REQUEST_FILE = "request.json"
+_SECONDS_TO_LEAVE = 15
 _SERVERS = {
     "survey": "joining:survey",
     "prepare": "preparing:prepare",
@@ -47,6 +49,9 @@ def main() -> None:
             parent.flush()
 
     def leave() -> None:
+        signal.alarm(
+            _SECONDS_TO_LEAVE
+        )  # a Ray that is still starting may hold the interpreter while it seeks its daemons
         end_session(os.getpid())
         shutil.rmtree(private, ignore_errors=True)
         os._exit(0)

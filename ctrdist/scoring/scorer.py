@@ -27,6 +27,7 @@ from ctrdist.workers import Workers
 DIVERGED = "training diverged to numbers that are not finite; lower train.learning_rate or tables.learning_rate"
 _NARROW_ROW = 1024
 _ROWS_WITH_DOCUMENTS = 128
+_ROWS_ON_A_CPU = 2048  # outside training, the allocator would map larger activations afresh for each batch
 
 
 class Scorer:
@@ -57,7 +58,8 @@ class Scorer:
         )
 
     def outputs(self, rows: Rows) -> np.ndarray:
-        batches = (rows.between(start, start + self.rows_at_once) for start in range(0, len(rows), self.rows_at_once))
+        size = min(self.rows_at_once, _ROWS_ON_A_CPU) if self._tables.device.type == "cpu" else self.rows_at_once
+        batches = (rows.between(start, start + size) for start in range(0, len(rows), size))
         return np.concatenate([self._run(self._plan(batch)) for batch in batches])
 
     def described(self, rows: Rows) -> Rows:

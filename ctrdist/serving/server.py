@@ -17,6 +17,7 @@ from ctrdist.serving.guard import is_loopback
 
 _SHORTEST_TOKEN = 16
 _SECONDS_TO_FINISH = 30
+_SECONDS_IDLE = 75  # longer than load balancers keep a connection, or they would send requests into closed ones
 
 
 class _Limits(Settings):
@@ -58,6 +59,10 @@ def serve(
         gc.freeze()  # or each full collection would walk all of torch, and hold up a request
         progress(Note(f"Serving {loaded.path} at {address}, with its OpenAPI page at {address}/docs"))
         config = uvicorn.Config(
-            app, log_level="warning", access_log=False, timeout_graceful_shutdown=_SECONDS_TO_FINISH
+            app,
+            log_level="warning",
+            access_log=False,
+            timeout_keep_alive=_SECONDS_IDLE,
+            timeout_graceful_shutdown=_SECONDS_TO_FINISH,
         )
         uvicorn.Server(config).run([listener])

@@ -1,14 +1,17 @@
 """FuxiCTR's encoding of a raw file, and then its prediction. Runs in the peers' environment.
 
-Its processor is called directly. FuxiCTR would call it through Ray and a Parquet file, which takes longer.
+Encoding is timed twice: as FuxiCTR does it, through Ray to a Parquet file; and by calling its processor directly.
 """
 
 import json
+import os
 import sys
 import time
 from pathlib import Path
 
 import numpy as np
+import ray
+from fuxictr.preprocess.build_dataset import transform
 from fuxictr.pytorch.dataloaders.npz_dataloader import NpzDataLoader
 from fuxictr_peer import DeepFM
 from fuxictr_prepare import criteo_processor
@@ -23,9 +26,16 @@ def main(train: str, new: str, folder: str) -> None:
     started = time.perf_counter()
     raw = processor.preprocess(processor.read_data(new, sep="\t")).collect()
     np.savez(encoded, **processor.transform({column.name: column.to_numpy() for column in raw}))
-    encoding = time.perf_counter() - started
-    scores = model.predict(NpzDataLoader(features, encoded, batch_size=4096))
-    print(json.dumps({"rows": len(scores), "encoding": encoding, "seconds": time.perf_counter() - started}))
+    seconds = {"direct": time.perf_counter() - started}
+    started = time.perf_counter()
+    model.predict(NpzDataLoader(features, encoded, batch_size=4096))
+    seconds["prediction"] = time.perf_counter() - started
+    # FuxiCTR would start Ray itself, with its default network settings. The caller's environment has ours.
+    ray.init(address="local", include_dashboard=False, _temp_dir=os.environ["HOME"])
+    started = time.perf_counter()
+    transform(processor, processor.preprocess(processor.read_data(new, sep="\t")), "test")
+    seconds["stock"] = time.perf_counter() - started
+    Path(folder, "seconds.json").write_text(json.dumps(seconds))
 
 
 if __name__ == "__main__":

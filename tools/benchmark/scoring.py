@@ -21,6 +21,7 @@ import typer
 from harness import HERE, PEERS, Peers, install_peers, run
 
 import ctrdist
+from ctrdist.cluster.environment import for_private_ray
 from ctrdist.config.presets import CRITEO_COUNTS, CRITEO_IDS
 from ctrdist.data.synthetic import write_criteo_log
 
@@ -79,18 +80,18 @@ def time_file(export: Path, train: Path, log: Path, peers: Path, rounds: int) ->
     model, scores, found = ctrdist.load(export, device="cpu"), log.with_name("scores.csv"), []
     model.predict(json.loads(next(bodies(log, 1)))["rows"])
     for _ in range(rounds):
-        with tempfile.TemporaryDirectory(dir=log.parent) as scratch:
-            peer = run([install_peers(peers), HERE / "fuxictr_predict.py", train, log, scratch])
+        with tempfile.TemporaryDirectory(prefix="cd", dir="/tmp") as home:
+            environment = for_private_ray(Path(home)) | {"PYTHONPATH": ""}
+            run([install_peers(peers), HERE / "fuxictr_predict.py", train, log, home], environment)
+            theirs = json.loads(Path(home, "seconds.json").read_text())
         started = time.perf_counter()
         rows = model.predict_to_file(log, scores)["rows"]
         ours, command = time.perf_counter() - started, run([*COMMAND, "predict", export, log, "-o", scores])
-        theirs = json.loads(peer.last_line)
-        found.append(
-            [theirs["seconds"], theirs["encoding"], ours, command.seconds, peer.peak_gb[0], command.peak_gb[0]]
-        )
-    seconds, encoding, ours, whole, their_gb, our_gb = np.median(found, 0)
-    print(f"{rows:,} rows. FuxiCTR: {seconds:.1f} s, of which encoding {encoding:.1f}, in {their_gb:.1f} GB")
-    print(f"ctrdist: {ours:.1f} s, which is {seconds / ours:.1f}x; the whole command {whole:.1f} s, in {our_gb:.1f} GB")
+        found.append([*map(theirs.get, ("stock", "direct", "prediction")), ours, command.seconds, command.peak_gb[0]])
+    stock, direct, prediction, ours, whole, peak = np.median(found, 0)
+    print(f"{rows:,} rows. ctrdist: {ours:.1f} s; the whole command {whole:.1f} s, in {peak:.1f} GB")
+    for name, encoding in (("as it is", stock), ("without Ray and Parquet", direct)):
+        print(f"FuxiCTR {name}: {encoding:.1f} s + {prediction:.1f} s, or {(encoding + prediction) / ours:.1f}x")
 
 
 def time_requests(export: Path, log: Path) -> None:
