@@ -22,7 +22,6 @@ from ctrdist.config import (
 from ctrdist.data import preparation
 from ctrdist.data.drafting.draft import draft_config
 from ctrdist.data.drafting.text import draft_as_yaml
-from ctrdist.data.preparation.dataset import SPLITS
 from ctrdist.data.reading.files import find_inputs
 from ctrdist.errors import ConfigError
 from ctrdist.files import write_text
@@ -67,12 +66,8 @@ def init(
 
 def prepared(job: Config, progress: Progress) -> preparation.Store:
     """On a cluster, its nodes parse the files, if there are several."""
-    files = [name for role in SPLITS for name in getattr(job.data, role) or ()]
-    in_memory = any(
-        isinstance(name, Frame) for name in [*files, *(n for j in job.data.joins.values() if j for n in j.file)]
-    )
     parent = preparation.Parent.of(job)
-    spread = job.cluster.address and not in_memory and len(find_inputs(job.data.train, job.data.root)) > 1
+    spread = job.cluster.address and not job.data.in_memory and len(find_inputs(job.data.train, job.data.root)) > 1
     if spread and not preparation.is_prepared(job.data, parent):
         require_ray()
         calls.prepare_on_cluster(job, progress)

@@ -61,10 +61,10 @@ def export(
 
 def _rows_to_check(run: Run) -> Rows:
     """Validation rows from all over the store, if that is still in the cache."""
-    if not ((store := run.cached_store) and (blocks := len(store.rows("valid").block_sizes))):
+    if not ((store := run.cached_store) and len(valid := store.rows("valid"))):
         return random_rows(run.predictor.encoder, _MADE_UP_ROWS)
     most = _BLOCKS_WITH_DOCUMENTS if run.predictor.scorer.network.tower.documents else _CHECKED_BLOCKS
-    return store.rows("valid").read(np.unique(np.linspace(0, blocks - 1, most).astype(int)))
+    return valid.read_spread(most)
 
 
 def _scale(scorer: Scorer) -> float:

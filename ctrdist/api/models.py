@@ -149,8 +149,7 @@ class Model:
             raise ConfigError("overrides say how the events are written, and there are none")
         if (reading := self._reading(overrides, labelled=False)).skip_bad_rows:
             raise ConfigError("events are never skipped; mend the bad rows")
-        listed = users if users is None or (isinstance(users, Iterable) and not isinstance(users, str)) else [users]
-        names = None if listed is None else [str(user) for user in listed]
+        names = user_names(users)
         recommender = Recommender(self.predictor.scorer, names, [] if events is None else _inputs(events), reading)
         if count := recommender.unknown_items:
             progress(Note(f"{count:,} of the events are of items that this run does not know."))
@@ -200,6 +199,13 @@ class Model:
     @cached_property
     def _as_in_training(self) -> Reading:
         return Reading(**self.predictor.encoder.source.model_dump(include=set(Reading.model_fields)))
+
+
+def user_names(users: Any) -> list[str] | None:
+    """One user's id, or several, as text."""
+    if users is None:
+        return None
+    return list(map(str, users if isinstance(users, Iterable) and not isinstance(users, str) else [users]))
 
 
 def _names(rows: Any) -> list[str] | None:

@@ -49,9 +49,8 @@ def main() -> None:
             parent.flush()
 
     def leave() -> None:
-        signal.alarm(
-            _SECONDS_TO_LEAVE
-        )  # a Ray that is still starting may hold the interpreter while it seeks its daemons
+        # A Ray that is still starting may hold the interpreter while it seeks its daemons.
+        signal.alarm(_SECONDS_TO_LEAVE)
         end_session(os.getpid())
         shutil.rmtree(private, ignore_errors=True)
         os._exit(0)

@@ -167,5 +167,11 @@ class DataConfig(Meaning):
         }
 
     @property
+    def in_memory(self) -> bool:
+        """Whether any input is a table that was passed from Python, which no other process can read."""
+        inputs = [self.train, self.valid or (), self.test or (), *(join.file for join in self.joins.values() if join)]
+        return any(isinstance(name, Frame) for names in inputs for name in names)
+
+    @property
     def holds_rows_out(self) -> bool:
         return bool(self.held_out or self.split.folds or self.split.valid_from or self.split.test_from)

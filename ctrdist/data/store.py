@@ -119,6 +119,10 @@ class RowSet:
     def __len__(self) -> int:
         return self._rows
 
+    def read_spread(self, most: int) -> Rows:
+        """Up to so many blocks, evenly spaced."""
+        return self.read(np.unique(np.linspace(0, len(self.block_sizes) - 1, most).astype(int)))
+
     def read_columns(self, *names: str) -> Rows:
         """Every row, with only these columns."""
         return Rows.concat([self.read(np.array([block])).only(*names) for block in range(len(self.block_sizes))])

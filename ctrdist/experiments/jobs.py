@@ -5,7 +5,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from ctrdist.config import Config, Frame, ModelChoice, Overrides, load_config
+from ctrdist.config import Config, ModelChoice, Overrides, load_config
 from ctrdist.config.loading import overridden, parse_overrides, read_yaml
 from ctrdist.errors import ConfigError, suggestion
 
@@ -77,9 +77,7 @@ def checked(job: Values, context: str = "") -> Config:
         choose_tower(config.model)
     except ConfigError as error:
         raise ConfigError(f"{context}{error}") from None
-    data = config.data
-    files = [data.train, data.valid or (), data.test or (), *(join.file for join in data.joins.values() if join)]
-    if any(isinstance(name, Frame) for names in files for name in names):
+    if config.data.in_memory:
         raise ConfigError(f"{context}trials run in other processes, so their rows must be in files, not in a table")
     return config
 

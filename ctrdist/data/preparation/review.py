@@ -80,7 +80,7 @@ def count_rows(scanned: int, passed: Passed, sets: Mapping[str, SetSummary]) -> 
 
 def find_warnings(encoder: Encoder, train: RowSet, passed: Passed) -> list[str]:
     warnings = [f"Skipped {passed.bad.rows:,} bad rows, such as {passed.bad.example}"] if passed.bad.rows else []
-    rows = train.read(np.unique(np.linspace(0, len(train.block_sizes) - 1, _SAMPLED_BLOCKS).astype(int)))
+    rows = train.read_spread(_SAMPLED_BLOCKS)
     labels = encoder.source.labels
     numbers = iter(rows.array(NUMBERS).T) if NUMBERS in rows.columns else iter(())
     for field, codes in zip(encoder.schema.single, rows.array(IDS).T, strict=True):

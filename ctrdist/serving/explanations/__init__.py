@@ -1,10 +1,9 @@
 """Which fields a model leans on, where its attention goes, and what its users are interested in."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ctrdist.api.models import FileName, Model
+from ctrdist.api.models import FileName, Model, user_names
 from ctrdist.api.runs import Run, load
 from ctrdist.config import Overrides
 from ctrdist.errors import ConfigError, RunError
@@ -40,8 +39,7 @@ def explain(
         raise ConfigError("repeats must be at least 1, and the sample at least 2 rows")
     if folder and holds_other_files(folder, NUMBERS):
         raise RunError(f"{folder} exists and holds other files than an explanation's; choose another with -o")
-    listed = users if users is None or (isinstance(users, Sequence) and not isinstance(users, str)) else [users]
-    interests = user_interests(loaded, None if listed is None else list(map(str, listed)))
+    interests = user_interests(loaded, user_names(users))
     if rows is None and isinstance(loaded, Run) and not overrides and loaded.record["rows"]["valid"]:
         labelled = loaded.own_split("valid", (), progress)
     else:
