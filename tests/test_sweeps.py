@@ -106,6 +106,8 @@ def test_every_model_has_a_space_that_it_accepts(name):
         ({"space.model.dropout": {"normal": [0, 1]}}, "unknown key space.model.dropout.normal"),
         ({"space.tables.l2": {"log_uniform": [0, 1]}}, "greater than 0"),
         ({"space.data.split.seed": [0, 1]}, "must be the same in every trial"),
+        ({"space.data.root": ["a", "b"]}, "must be the same in every trial"),
+        ({"space.data.train": ["a.csv", "b.csv"], "data.valid": None}, "only if no rows are held out"),
         ({"train.seed": 3}, "train.seed is in the space"),
         ({"trails": 3}, "did you mean trials"),
         ({"cluster.workers": 1000}, "a trial needs 1000 CPUs"),

@@ -17,15 +17,8 @@ MOST_GRID_POINTS = 100_000
 # Trials that differed in these could not be compared, or would write over each other.
 _FIXED = (
     *("output", "task", "train.monitor", "train.test", "train.ranked_users", "cluster.address", "cluster.device"),
-    *(
-        "data.valid",
-        "data.test",
-        "data.split",
-        "data.label",
-        "data.other_labels",
-        "data.label_threshold",
-        "data.weight",
-    ),
+    *(f"data.{key}" for key in ("preset", "root", "valid", "test", "split", "weight", "skip_bad_rows", "user", "item")),
+    *(f"data.{key}" for key in ("label", "other_labels", "label_threshold", "label_values", "drop_labels", "scale")),
 )
 _DEPTHS = ("cross_layers", "attention_layers", "interaction_layers")
 
@@ -67,6 +60,8 @@ def build_space(base: Values, dimensions: dict[str, Dimension]) -> tuple[Space, 
         raise ConfigError("space is empty; leave it out to search the model's own")
     for key in (key for key in dimensions for fixed in _FIXED if f"{key}.".startswith(f"{fixed}.")):
         raise ConfigError(f"space: {key} must be the same in every trial, or they could not be compared")
+    if "data.train" in dimensions and configs[0].data.holds_rows_out:
+        raise ConfigError("space: data.train can vary only if no rows are held out from it; give data.valid")
     for key in dimensions.keys() & set(Config.model_fields):
         raise ConfigError(f"space: {key} is a section; name one of its keys, as in model.name")
     if math.prod(len(each.grid) for each in dimensions.values() if each.grid) > MOST_GRID_POINTS:
