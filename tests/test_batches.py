@@ -18,7 +18,6 @@ from ctrdist.data.rows import Ragged, Rows
 from ctrdist.data.store import PartWriter, RowSet
 from ctrdist.data.threads import in_parallel, prefetch
 from ctrdist.embeddings.embedder import Embedder
-from ctrdist.embeddings.kernels import distinct_in_two, gather
 from ctrdist.embeddings.layout import RowLayout
 from ctrdist.embeddings.tables import Tables
 from ctrdist.errors import DataError
@@ -134,23 +133,6 @@ def test_prefetch_keeps_order_and_passes_errors_on():
     with pytest.raises(ZeroDivisionError):
         seen.extend(prefetch(6 // number for number in (3, 2, 1, 0)))
     assert seen == [2, 3, 6]
-
-
-@given(st.lists(st.integers(0, 40) | st.integers(0, 2**40)), st.integers(0, 50))
-def test_distinct(rows, boundary):
-    found, slots, below = distinct_in_two(np.array(rows, np.int64), boundary)
-    assert sorted(found) == sorted(set(rows))
-    assert found[slots].tolist() == rows
-    assert (found < boundary).tolist() == [True] * below + [False] * (len(found) - below)
-
-
-@pytest.mark.parametrize("cut", [0, 4, 5])
-def test_gather_equals_indexing(cut):
-    torch.manual_seed(0)
-    table, slots, mix = torch.randn(9, 5, requires_grad=True), torch.randint(9, (40,)), torch.randn(40, 5)
-    outputs = torch.cat(gather(table, slots, cut), 1), table[slots]
-    torch.testing.assert_close(*outputs)
-    torch.testing.assert_close(*(torch.autograd.grad((output * mix).sum(), table) for output in outputs))
 
 
 def small_tables(sizes, seed=0, **settings):

@@ -9,14 +9,17 @@ import pytest
 import torch
 from torch import nn
 
-from ctrdist.layers import FieldAwarePairs, FieldMatrices, SelfAttention
+from ctrdist.embeddings.gathering import gather
+from ctrdist.layers import FieldAwarePairs, FieldMatrices, Linear, Logits, Pairs, SelfAttention
 from ctrdist.layers.bilinear import joined_pairs
-from ctrdist.layers.matrices import can_fuse
+from ctrdist.layers.operators import can_fuse
 from ctrdist.layers.threads import in_threads
 
 
 @pytest.fixture(autouse=True)
-def _seed_and_restore_threads():
+def _seed_and_restore_threads(monkeypatch):
+    monkeypatch.setattr("ctrdist.layers.dense._FEWEST_NUMBERS", 1)
+    monkeypatch.setattr("ctrdist.layers.threads._WORK_FOR_A_THREAD", 1)
     torch.manual_seed(0)
     before = torch.get_num_threads()
     yield
@@ -116,6 +119,56 @@ def test_bilinear_pairs_match_plain_torch(shape):
     torch.testing.assert_close(joined(*case), expected, rtol=1e-5, atol=1e-4)
 
 
+def value_and_gradients(layer, x, rounded=False):
+    with torch.autocast("cpu", torch.bfloat16, enabled=rounded):
+        out = layer(x := x.detach().requires_grad_())
+    mix = torch.linspace(-1, 1, out.numel()).bfloat16().view_as(out)
+    return [out, *torch.autograd.grad(out, [x, *layer.parameters()], mix.to(out.dtype))]
+
+
+def assert_matches(layer, plain, x, rounded):
+    for found, expected in zip(*(value_and_gradients(each, x, rounded) for each in (layer, plain)), strict=True):
+        size = expected.abs().max().item() if expected.numel() else 1
+        torch.testing.assert_close(found, expected, rtol=0, atol=size * (0.02 if rounded else 1e-5))
+
+
+class Calling(nn.Module):
+    def __init__(self, function, layer=None):
+        super().__init__()
+        self.function, self.layer = function, layer
+
+    def forward(self, x):
+        return self.function(x)
+
+
+@pytest.mark.parametrize("rounded", [False, True])
+@pytest.mark.parametrize("mkl_is_slow", [False, True])
+@pytest.mark.parametrize(("batch", "inputs", "units", "bias"), [(131, 19, 37, True), (1, 1, 16, False)])
+def test_linear_layers_match_torchs(batch, inputs, units, bias, mkl_is_slow, rounded, monkeypatch):
+    monkeypatch.setattr("ctrdist.layers.dense._MKL_IS_SLOW", mkl_is_slow)
+    for rectifies in (False, True):
+        layer, plain = Linear(inputs, units, bias, rectifies=rectifies), nn.Linear(inputs, units, bias)
+        plain.load_state_dict(layer.state_dict())
+        assert_matches(layer, nn.Sequential(plain, *[nn.ReLU()] * rectifies), torch.randn(batch, inputs), rounded)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(("batch", "inputs", "outputs"), [(131, 37, 1), (2, 16, 3)])
+def test_logits_are_float32_products_of_their_parts(batch, inputs, outputs, dtype):
+    layer, x = Logits(inputs, outputs), torch.randn(batch, inputs).to(dtype)
+    expected = value_and_gradients(Calling(lambda x: x.float() @ layer.weight.T, layer), x)
+    for each in (layer, Calling(lambda x: layer(x[:, :5], x[:, 5:].contiguous()), layer)):
+        torch.testing.assert_close(value_and_gradients(each, x, rounded=True), expected)
+
+
+@pytest.mark.parametrize("rounded", [False, True])
+@pytest.mark.parametrize("shape", [(5, 39, 10), (3, 2, 37), (2, 1, 4), (1, 17, 16)])
+def test_inner_products_match_plain_torch(shape, rounded):
+    pairs, x = Pairs(shape[1]), torch.randn(shape).to(torch.bfloat16 if rounded else torch.float32)
+    plain = Calling(lambda x: (x.double()[:, pairs.first] * x.double()[:, pairs.second]).sum(2).to(x.dtype))
+    assert_matches(Calling(pairs.inner), plain, x, rounded)
+
+
 def test_inputs_that_do_not_fit_are_refused():
     with pytest.raises(ValueError, match=r"needs \(batch, n, 4\)"):
         SelfAttention(4, 4)(torch.ones(2, 3, 5))
@@ -125,25 +178,32 @@ def test_inputs_that_do_not_fit_are_refused():
 
 def test_compiled_models_use_the_kernels():
     (layers, vectors, mix), attention = bilinear_case(5, 3, 4), SelfAttention(4, 4, 2, disentangled=True)
+    pairs, linear, logits = Pairs(3), Linear(3, 9, rectifies=True), Logits(9, 1)
 
     def model(*given):
-        return joined_pairs(layers, [attention(each) for each in given])
+        mixed = logits(linear(pairs.inner(given[0])))
+        return joined_pairs(layers, [attention(each) for each in given]) * mixed
 
     expected = model(*vectors)
     with torch.profiler.profile() as profile:
         found = torch.compile(model, backend="aot_eager", fullgraph=True)(*vectors)
-    assert {"ctrdist::attention", "ctrdist::bilinear"} <= {event.name for event in profile.events()}
-    inputs = [*vectors, *attention.parameters()]
+    assert {"ctrdist::attention", "ctrdist::bilinear", "ctrdist::inner_products", "ctrdist::thin"} <= {
+        event.name for event in profile.events()
+    }
+    inputs = [*vectors, *attention.parameters(), *linear.parameters(), logits.weight]
     torch.testing.assert_close(*([out, *torch.autograd.grad(out, inputs, mix)] for out in (found, expected)))
 
 
 def test_results_are_the_same_with_any_threads_and_off_the_main_one():
     attention = SelfAttention(6, 8, 2), torch.randn(150, 7, 6, requires_grad=True), None, torch.randn(150, 7, 8)
     products, bilinear = field_aware_case(37, 7), bilinear_case(37, 7, 3)
+    table, slots = torch.randn(30, 8, requires_grad=True), torch.randint(30, (150, 7), dtype=torch.int32)
+    logits, pairs = Logits(21, 2), Pairs(7)
+    chain = Calling(lambda rows: logits(pairs.inner(gather(rows, slots, 8).vectors)), logits)
 
     def results(threads):
         torch.set_num_threads(threads)
-        return attended(*attention) + multiplied(*products) + joined(*bilinear)
+        return attended(*attention) + multiplied(*products) + joined(*bilinear) + value_and_gradients(chain, table)
 
     with ThreadPoolExecutor(1) as pool:
         for found in (results(2), results(5), pool.submit(results, 3).result()):

@@ -50,7 +50,7 @@ def state_by_id(run, learner, ids):
     places = rows.array("ids")[:, 0] + tables.layout.tables["user"].start
     if tables.sparse:
         return tables.sparse.accumulators[places, None]
-    state = learner._optimizer.state[tables.dense]
+    state = learner._tables_optimizer.state[0]
     return torch.cat([state["exp_avg"][places], state["exp_avg_sq"][places]], 1)
 
 
@@ -75,8 +75,7 @@ def test_old_ids_keep_their_optimiser_state_and_new_ones_have_none(job, tmp_path
     assert state_by_id(old, before, known).abs().min() > 0
     assert torch.equal(state_by_id(new, after, known), state_by_id(old, before, known))
     assert not state_by_id(new, after, fresh).any()
-    for first, second in zip(before.network.parameters(), after.network.parameters(), strict=True):
-        torch.testing.assert_close(after._optimizer.state[second], before._optimizer.state[first], atol=0, rtol=0)
+    torch.testing.assert_close(after._optimizer.state, before._optimizer.state, atol=0, rtol=0)
 
 
 def test_new_ids_are_learnt_and_the_run_outlives_its_parent(job, tmp_path):

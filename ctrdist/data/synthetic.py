@@ -29,6 +29,10 @@ def _hex_tokens(ids: np.ndarray, column: str) -> pa.Array:
     return pa.StringArray.from_buffers(len(ids), pa.py_buffer(offsets), pa.py_buffer(digits))
 
 
+def zipf_ids(size: int, count: int, random: np.random.Generator) -> np.ndarray:
+    return ((size + 1.0) ** random.random(count)).astype(np.int64) - 1
+
+
 def _chunk(rows: int, cardinalities: Sequence[int], random: np.random.Generator) -> pa.Table:
     """Ids follow Zipf's law. Clicks follow an effect for each value, and products of effects between columns."""
     columns, logits = {}, np.full(rows, -1.4)
@@ -39,7 +43,7 @@ def _chunk(rows: int, cardinalities: Sequence[int], random: np.random.Generator)
         columns[name] = pa.array(counts, mask=random.random(rows) < 0.1 * (number % 5))
     previous = np.zeros(rows)
     for number, (name, size) in enumerate(zip(CRITEO_IDS, cardinalities, strict=True)):
-        ids = ((size + 1.0) ** random.random(rows)).astype(np.int64) - 1
+        ids = zipf_ids(size, rows, random)
         effect = 2 * uniform(ids, salt("effect", name)) - 1
         logits += 0.3 * effect + 0.4 * effect * previous
         previous = effect

@@ -10,7 +10,8 @@ from torch.nn import functional
 
 from ctrdist.config import SIDES
 from ctrdist.data.rows import DOCUMENT, IDS, LIST, NUMBERS, SCALES, VECTOR, WORDS, Rows
-from ctrdist.embeddings.kernels import distinct_in_two, gather
+from ctrdist.embeddings.distinct import distinct_on_device, distinct_on_host, transposed
+from ctrdist.embeddings.gathering import gather
 from ctrdist.embeddings.layout import RowLayout
 from ctrdist.errors import DataError
 from ctrdist.layers import Document, Embedded, FieldAwarePairs, Sequence
@@ -26,6 +27,11 @@ class Bags:
     scales: Tensor | None
     index: Tensor | None
     """Each row's list, if rows share them."""
+
+    @property
+    def starts(self) -> Tensor:
+        assert self.lengths is not None
+        return self.lengths.cumsum(0, dtype=self.lengths.dtype) - self.lengths
 
     def for_rows(self, values: Tensor) -> Tensor:
         return values if self.index is None else values.index_select(0, self.index)
@@ -52,6 +58,8 @@ class RowSource(Protocol):
     layout: RowLayout
     dense_rows: int
     device: torch.device
+    takes_filler: bool
+    """Whether a lookup may repeat rows, with no slot and so no gradient for the repeats."""
 
     def fetch(self, lookup: Lookup) -> Tensor:
         """The values of the lookup's distinct rows."""
@@ -67,6 +75,9 @@ class RowReader(Protocol):
     def pairs_from_rows(self) -> FieldAwarePairs | None:
         """Given if field-aware products are all that it needs of the vectors v_ij."""
 
+    @property
+    def takes_rounded(self) -> bool: ...
+
     def per_id(self, rows: Tensor) -> Tensor: ...
 
 
@@ -77,26 +88,26 @@ class Embedder:
         self._single = [field for field in fields if field.single]
         self._others = [field for field in (*fields, *fields.sequences) if not field.single]
         self._numeric = [position for position, field in enumerate(self._single) if field.kind == "number"]
+        tables = [source.layout.tables[field.table] for field in (*self._single, *self._others)]
+        self._starts, self._sizes = np.array([(table.start, len(table)) for table in tables], np.int64).T
+        self._by_table = np.argsort(self._starts, kind="stable")
 
     def plan(self, rows: Rows) -> Lookup:
         """The part of a lookup that can run ahead of the step, on another thread."""
-        pieces = [self._table_rows(rows.array(IDS), self._single)]
         bases = [rows.unshared(*(prefix + field.name for prefix in (LIST, SCALES, VECTOR))) for field in self._others]
+        codes = [rows.array(IDS)]
         for field, (base, _) in zip(self._others, bases, strict=True):
-            table = self._source.layout.tables[field.table]
-            codes = base.ragged(LIST + field.name).values if field.ragged else np.arange(len(table), dtype=np.int32)
-            pieces.append(self._table_rows(codes[:, None], [field]))
-        found, slots, dense = distinct_in_two(
-            np.concatenate(pieces) if self._others else pieces[0], self._source.dense_rows
-        )
-        single, *listed = self._to_device(slots).split([len(piece) for piece in pieces])
+            size = len(self._source.layout.tables[field.table])
+            codes.append(base.ragged(LIST + field.name).values if field.ragged else np.arange(size, dtype=np.int32))
+        dense, sparse, slots = (self._on_device if self._source.takes_filler else self._on_host)(codes)
+        single, *listed = slots.split([each.size for each in codes]) if self._others else (slots,)
         scales = None
         if self._numeric:
             scales = np.ones((len(rows), len(self._single)), np.float32)
             scales[:, self._numeric] = rows.array(NUMBERS)
         return Lookup(
-            dense=self._to_device(found[:dense]),
-            sparse=self._to_device(found[dense:] - self._source.dense_rows),
+            dense=dense,
+            sparse=sparse,
             slots=single.view(len(rows), len(self._single)),
             scales=None if scales is None else self._to_device(scales),
             others={
@@ -106,79 +117,120 @@ class Embedder:
             documents={side: self._document(side, rows) for side in SIDES if DOCUMENT + side in rows.columns},
         )
 
+    def _on_host(self, codes: list[np.ndarray]) -> tuple[Tensor, Tensor, Tensor]:
+        ids, *lists = codes
+        uses = self._uses(codes)
+        runs = np.column_stack([uses.cumsum() - uses, uses.cumsum(), self._starts, self._sizes])[self._by_table]
+        by_field = transposed(np.ascontiguousarray(ids)).ravel()
+        joined = np.concatenate([by_field, *lists]) if lists else by_field
+        found, slots, dense = distinct_on_host(joined, runs, self._source.dense_rows)
+        if dense < 0:
+            self._refuse_stray(codes)
+        slots[: ids.size] = transposed(slots[: ids.size].reshape(ids.shape[::-1])).ravel()
+        sparse = found[dense:] - self._source.dense_rows
+        return self._to_device(found[:dense]), self._to_device(sparse), self._to_device(slots)
+
+    def _on_device(self, codes: list[np.ndarray]) -> tuple[Tensor, Tensor, Tensor]:
+        self._refuse_stray(codes)
+        source, singles, starts = self._source, len(self._single), self._starts
+        moved = self._to_device(starts.astype(np.int32 if source.layout.rows < 2**31 else np.int64))
+        offsets = moved.split([singles, *[1] * len(self._others)])
+        rows = torch.cat([(self._to_device(each) + by).flatten() for each, by in zip(codes, offsets, strict=True)])
+        uses = self._uses(codes)
+        return distinct_on_device(
+            rows, int(uses[starts < source.dense_rows].sum()), source.dense_rows, source.layout.rows
+        )
+
+    def _uses(self, codes: list[np.ndarray]) -> np.ndarray:
+        """How many codes each field has."""
+        return np.array([len(codes[0])] * len(self._single) + [len(each) for each in codes[1:]])
+
+    def _refuse_stray(self, codes: list[np.ndarray]) -> None:
+        """Unchecked, a stray code would train another table's row."""
+        fields, first = [*self._single, *self._others], 0
+        for columns in (codes[0], *(each[:, None] for each in codes[1:])):
+            sizes = self._sizes[first : first + columns.shape[1]]
+            if (outside := columns.view(np.uint32) >= sizes.astype(np.uint32)).any():  # so is a negative one
+                row, column = np.argwhere(outside)[0]
+                raise DataError(
+                    f"field {fields[first + column].name}: code {columns[row, column]} is outside its table of "
+                    f"{sizes[column]} rows; the prepared data is damaged, so delete it from the cache"
+                )
+            first += columns.shape[1]
+
     def _bags(self, field: Field, slots: Tensor, rows: Rows, index: np.ndarray | None) -> Bags:
         shared = None if index is None else self._to_device(index)
         if not field.ragged:
             return Bags(slots, None, self._to_device(rows.array(VECTOR + field.name)), shared)
         scales = self._to_device(rows.ragged(SCALES + field.name).values) if field.weighted else None
-        return Bags(slots, self._to_device(rows.ragged(LIST + field.name).lengths.astype(np.int64)), scales, shared)
+        return Bags(slots, self._to_device(rows.ragged(LIST + field.name).lengths.astype(np.int32)), scales, shared)
 
     def _document(self, side: str, rows: Rows) -> Document:
         base, index = rows.unshared(DOCUMENT + side, WORDS + side)
         words, mask = (self._to_device(base.array(prefix + side)) for prefix in (DOCUMENT, WORDS))
         return Document(words, mask, None if index is None else self._to_device(index))
 
-    def __call__(self, lookup: Lookup) -> Embedded:
+    def __call__(self, lookup: Lookup, *, rounded: bool = False) -> Embedded:
+        """`rounded` says that products will be in bfloat16."""
         table, shape = self._reader.per_id(self._source.fetch(lookup)), self._source.layout.shape
         cut = shape.vectors * shape.dim
-        others, values = [], {}
+        pooled, values = [], {}
         for field in (field for field in self._fields if not field.single):
             bags, learnt = lookup.others[field.name], self._reader.learns_pooling and field.plain_list
-            others.append(bags.for_rows(_learnt_mean(table, bags) if learnt else _pooled(table, bags)))
+            pooled.append((_learnt_mean(table, bags) if learnt else _pooled(table, bags), bags.index))
             if field.role in ("match", "popularity") and bags.scales is not None:
                 values[str(field.role)] = bags.for_rows(bags.scales[:, 1])
         sequences = {
             field.name: _padded(table, lookup.others[field.name], field.max_length, cut)
             for field in self._fields.sequences
         }
+        table, slots, scales = _with_pooled(table, lookup, pooled)
         if pairs := self._reader.pairs_from_rows:
-            own, products = _field_aware(pairs, table, lookup, others, shape.dim)
+            own, products = pairs.from_rows(table, slots, shape.dim)
+            if scales is not None:
+                own, products = (
+                    own * scales.unsqueeze(2),
+                    products * pairs.of(scales.unsqueeze(2) * scales.unsqueeze(1)),
+                )
             vectors, weights = own.split([shape.dim, shape.weights], 2)
             return Embedded(vectors.unsqueeze(2), weights, sequences, self._groups, products, values, lookup.documents)
-        vectors, weights = (part.unflatten(0, lookup.slots.shape) for part in gather(table, lookup.slots.view(-1), cut))
-        if lookup.scales is not None:
-            vectors, weights = vectors * lookup.scales.unsqueeze(2), weights * lookup.scales.unsqueeze(2)
-        if others:
-            pooled = torch.stack(others, 1)
-            vectors, weights = torch.cat([vectors, pooled[..., :cut]], 1), torch.cat([weights, pooled[..., cut:]], 1)
+        vectors, weights, pairwise = gather(table, slots, cut, scales, rounded and self._reader.takes_rounded)
         sets = vectors.unflatten(2, (shape.vectors, shape.dim))
-        return Embedded(sets, weights, sequences, self._groups, values=values, documents=lookup.documents)
-
-    def _table_rows(self, codes: np.ndarray, fields: list[Field]) -> np.ndarray:
-        tables = [self._source.layout.tables[field.table] for field in fields]
-        # Unchecked, a stray code would train another table's row. As unsigned, a negative one is too large.
-        outside = codes.view(np.uint32) >= np.array([len(table) for table in tables], np.uint32)
-        if outside.any():
-            row, column = np.argwhere(outside)[0]
-            raise DataError(
-                f"field {fields[column].name}: code {codes[row, column]} is outside its table of {len(tables[column])} "
-                "rows; the prepared data is damaged, so delete it from the cache"
-            )
-        return (codes + np.array([table.start for table in tables], np.int64)).ravel()
+        embedded = Embedded(sets, weights, sequences, self._groups, values=values, documents=lookup.documents)
+        return embedded.knowing(pairwise if shape.vectors == 1 else None)
 
     def _to_device(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self._source.device)
+        return to_device(array, self._source.device)
 
 
-def _field_aware(
-    pairs: FieldAwarePairs, table: Tensor, lookup: Lookup, pooled: list[Tensor], dim: int
-) -> tuple[Tensor, Tensor]:
-    slots = lookup.slots
-    if pooled:  # each becomes a row of its own
-        added = len(table) + torch.arange(len(pooled) * len(slots), device=slots.device).view(len(pooled), -1)
-        table, slots = torch.cat([table, *pooled]), torch.cat([slots, added.T], 1)
-    own, products = pairs.from_rows(table, slots, dim)
-    if lookup.scales is None:
-        return own, products
-    scales = functional.pad(lookup.scales, (0, len(pooled)), value=1).unsqueeze(2)
-    return own * scales, products * pairs.of(scales * scales.mT)
+def to_device(array: np.ndarray, device: torch.device) -> Tensor:
+    """From pinned memory, a copy to a GPU does not make the host wait."""
+    if device.type != "cuda":
+        return torch.from_numpy(array).to(device)
+    with torch.cuda.device(device):
+        return torch.from_numpy(array).pin_memory().to(device, non_blocking=True)
+
+
+def _with_pooled(
+    table: Tensor, lookup: Lookup, pooled: list[tuple[Tensor, Tensor | None]]
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    """The table, slots and scales, with each pooled list as a row of its own."""
+    if not pooled:
+        return table, lookup.slots, lookup.scales
+    columns, taken = [], len(table)
+    for rows, index in pooled:
+        columns.append(taken + (torch.arange(len(rows), device=table.device) if index is None else index))
+        taken += len(rows)
+    slots = torch.cat([lookup.slots, torch.stack(columns, 1).int()], 1)
+    scales = None if lookup.scales is None else functional.pad(lookup.scales, (0, len(pooled)), value=1)
+    return torch.cat([table, *(rows for rows, _ in pooled)]), slots, scales
 
 
 def _pooled(table: Tensor, bags: Bags) -> Tensor:
     if bags.lengths is None:
         assert bags.scales is not None
         return bags.scales @ table.index_select(0, bags.slots)
-    starts, mode = bags.lengths.cumsum(0) - bags.lengths, "mean" if bags.scales is None else "sum"
+    starts, mode = bags.starts, "mean" if bags.scales is None else "sum"
     return functional.embedding_bag(bags.slots, table, starts, mode=mode, per_sample_weights=bags.scales)
 
 
@@ -191,6 +243,11 @@ def _learnt_mean(table: Tensor, bags: Bags) -> Tensor:
 
 def _padded(table: Tensor, bags: Bags, max_length: int, cut: int) -> Sequence:
     assert bags.lengths is not None
-    mask = torch.arange(max_length, device=table.device) < bags.lengths.unsqueeze(1)
-    vectors = table.new_zeros(*mask.shape, cut).index_put((mask,), gather(table, bags.slots, cut)[0])
+    places = torch.arange(max_length, device=table.device)
+    mask = places < bags.lengths.unsqueeze(1)
+    if len(bags.slots):  # the padding reads any row, times zero
+        slots = bags.slots[(bags.starts.unsqueeze(1) + places).clamp_max(len(bags.slots) - 1)]
+        vectors = gather(table, slots, cut, mask.to(table.dtype)).vectors
+    else:
+        vectors = table.new_zeros(*mask.shape, cut)
     return Sequence(bags.for_rows(vectors), bags.for_rows(mask))

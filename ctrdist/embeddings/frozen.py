@@ -31,7 +31,7 @@ def _read(shard: Shard, rows: np.ndarray) -> np.ndarray:
 class FrozenTables:
     """Rows in equal consecutive shards, which may be memory-mapped: only fetched rows are copied to the device."""
 
-    dense_rows = 0
+    dense_rows, takes_filler = 0, False
 
     def __init__(self, layout: RowLayout, shards: Sequence[Shard], device: torch.device) -> None:
         self.layout, self.device, self.shards = layout, device, shards

@@ -1,4 +1,4 @@
-"""Sparse rows for one worker, in plain torch."""
+"""Sparse rows for one worker."""
 
 from contextlib import AbstractContextManager, nullcontext
 
@@ -7,6 +7,46 @@ import torch
 from torch import Tensor
 
 from ctrdist.config import TablesConfig
+from ctrdist.layers.lanes import LANES, load_first, repeated, store_first, summed
+from ctrdist.layers.matrices import kernel
+from ctrdist.layers.threads import in_threads
+
+
+@kernel
+def _step_rows(
+    part: int,
+    parts: int,
+    held: np.ndarray,
+    sums: np.ndarray,
+    rows: np.ndarray,
+    gradient: np.ndarray,
+    rate: float,
+    eps: float,
+) -> None:
+    """Row-wise Adagrad on distinct rows; or without `sums`, SGD."""
+    width = held.shape[1]
+    for i in range(len(rows) * part // parts, len(rows) * (part + 1) // parts):
+        row, factor = rows[i], np.float32(-rate)
+        if len(sums):
+            squares = repeated(0)
+            for j in range(0, width, LANES):
+                value = load_first(gradient, i, j, width - j)
+                squares = squares + value * value
+            sums[row] += summed(squares) / np.float32(width)
+            factor /= np.sqrt(sums[row]) + np.float32(eps)
+        for j in range(0, width, LANES):
+            step = repeated(factor) * load_first(gradient, i, j, width - j)
+            store_first(held, row, j, load_first(held, row, j, width - j) + step, width - j)
+
+
+def add_rows(held: Tensor, rows: Tensor, values: Tensor) -> None:
+    """On CPU the rows must be distinct."""
+    if held.is_cpu:
+        in_threads(
+            _step_rows, held, held.new_empty(0), rows, values, -1.0, 0.0, work=len(rows) * max(held.shape[1], LANES)
+        )
+    else:
+        held.index_add_(0, rows, values)
 
 
 class LocalRows:
@@ -25,18 +65,21 @@ class LocalRows:
         self._rate = rate
 
     def fetch(self, rows: Tensor) -> Tensor:
-        self._rows, self._values = rows, self.held.index_select(0, rows)
-        return self._values
+        self._rows = rows
+        return self.held.index_select(0, rows)
 
     def update(self, gradient: Tensor) -> None:
-        if self.accumulators is None:
-            moved = self._values.add_(gradient, alpha=-self._rate)
-        else:
-            squares = torch.linalg.vector_norm(gradient, dim=1).square_() / gradient.shape[1]
-            totals = self.accumulators.index_select(0, self._rows).add_(squares)
-            self.accumulators.index_copy_(0, self._rows, totals)
-            moved = self._values.addcdiv_(gradient, totals.sqrt_().add_(self._eps).unsqueeze(1), value=-self._rate)
-        self.held.index_copy_(0, self._rows, moved)
+        if not self.held.is_cpu:
+            return self._update_on_device(gradient)
+        sums, work = self.held.new_empty(0) if self.accumulators is None else self.accumulators, 4 * gradient.numel()
+        return in_threads(_step_rows, self.held, sums, self._rows, gradient, self._rate, self._eps, work=work)
+
+    def _update_on_device(self, gradient: Tensor) -> None:
+        """Only by adding, so that filler rows, whose gradient is zero, change nothing."""
+        if self.accumulators is not None:
+            self.accumulators.index_add_(0, self._rows, gradient.square().mean(1))
+            gradient = gradient / self.accumulators.index_select(0, self._rows).sqrt_().add_(self._eps).unsqueeze(1)
+        self.held.index_add_(0, self._rows, gradient, alpha=-self._rate)
 
     def exposed(self) -> AbstractContextManager[None]:
         return nullcontext()

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from ctrdist.config import TablesConfig
 from ctrdist.embeddings.embedder import Lookup
 from ctrdist.embeddings.layout import RowLayout
-from ctrdist.embeddings.local import LocalRows
+from ctrdist.embeddings.local import LocalRows, add_rows
 from ctrdist.embeddings.sparse import SparseRows
 from ctrdist.embeddings.stripes import collect, distribute, rounds
 from ctrdist.workers import Workers
@@ -35,6 +35,7 @@ class Tables:
         assert config.dense_below is not None
         self.layout, self.device, self._workers = layout, workers.device, workers
         self._learning_rate = config.learning_rate
+        self.takes_filler = workers.size == 1 and self.device.type != "cpu"  # an exchange needs true counts
         self.dense_rows = layout.dense_rows(config.dense_below)
         dense = torch.empty(self.dense_rows, layout.shape.width, device=self.device)
         layout.fill_initial(dense, range(self.dense_rows), seed, config.init_std)
@@ -68,12 +69,12 @@ class Tables:
         self._dense_fetched, self._fetched = lookup.dense, values.requires_grad_(torch.is_grad_enabled())
         return values
 
-    def absorb_gradient(self) -> None:
-        """Passes this worker's gradient for the small tables on to `dense.grad`, which must be zero."""
-        assert self.dense.grad is not None
+    def absorb_gradient(self, dense_gradient: Tensor) -> None:
+        """Sets `dense_gradient` to this worker's gradient for the small tables."""
         if self._fetched.grad is None:  # the tower reads no table
             self._fetched.grad = torch.zeros_like(self._fetched)
-        self.dense.grad.index_copy_(0, self._dense_fetched, self._fetched.grad[: len(self._dense_fetched)])
+        given = self._fetched.grad[: len(self._dense_fetched)]
+        add_rows(dense_gradient.zero_(), self._dense_fetched, given)
 
     def update_sparse(self, decay: float) -> None:
         """Steps the fetched rows, then multiplies all sparse rows by exp(-decay)."""

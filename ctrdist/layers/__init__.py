@@ -3,11 +3,12 @@
 from ctrdist.layers.attention import InteractingLayers, SelfAttention, SqueezeExcitation
 from ctrdist.layers.batch import BatchNorm, BatchState, Dropout
 from ctrdist.layers.cross import MatrixCross, VectorCross
+from ctrdist.layers.dense import Linear, Logits
 from ctrdist.layers.embedded import Document, Embedded, Sequence
 from ctrdist.layers.field_aware import FieldAwarePairs
 from ctrdist.layers.generation import FeatureGeneration
 from ctrdist.layers.interactions import ScalarPairs, pairwise_sum, pairwise_vector
-from ctrdist.layers.mlp import MLP, Activation, Logits
+from ctrdist.layers.mlp import MLP, Activation
 from ctrdist.layers.pairs import FieldMatrices, Pairs
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "FieldAwarePairs",
     "FieldMatrices",
     "InteractingLayers",
+    "Linear",
     "Logits",
     "MatrixCross",
     "Pairs",

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from ctrdist.config import Settings
 from ctrdist.layers.fused_attention import fused_attention
-from ctrdist.layers.matrices import can_fuse
+from ctrdist.layers.operators import can_fuse
 
 
 class HeadsConfig(Settings):
@@ -44,8 +44,9 @@ class SelfAttention(nn.Module):
         if not can_fuse(x):
             return self._plain(x) if residual is None else self._plain(x) + residual(x)
         with torch.autocast("cpu", enabled=False):
-            identity = torch.eye(self.value.in_features, dtype=x.dtype, device=x.device)
-            return self._fused(x, torch.zeros_like(self.value.weight) if residual is None else residual(identity).T)
+            identity = torch.eye(self.value.in_features, dtype=torch.float32, device=x.device)
+            added = torch.zeros_like(self.value.weight) if residual is None else residual(identity).T
+            return self._fused(x.float(), added)
 
     def _fused(self, x: Tensor, residual: Tensor) -> Tensor:
         query, extra = self.scale * self.query.weight, None

@@ -4,12 +4,15 @@ The kernels hold vectors as `columns` (sets, fields, dim, batch) and products as
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ctrdist.layers.matrices import ADD, SET, can_fuse, inner, kernel, padded, product
+from ctrdist.layers.lanes import LANES, load, load_first, store_first
+from ctrdist.layers.matrices import ADD, SET, inner, kernel, padded, product
+from ctrdist.layers.operators import can_fuse, like, operator, product_type
 from ctrdist.layers.pairs import FieldMatrices
 from ctrdist.layers.threads import in_threads
 
@@ -22,9 +25,11 @@ def _pair(i: int, j: int, fields: int) -> int:
 @inner
 def _multiply(out: np.ndarray, left: np.ndarray, right: np.ndarray, add: bool) -> None:
     """out = left * right, or +=, over the columns that they share."""
+    width = min(out.shape[1], left.shape[1])
     for k in range(len(out)):
-        for b in range(min(out.shape[1], left.shape[1])):
-            out[k, b] = left[k, b] * right[k, b] + (out[k, b] if add else np.float32(0))
+        for b in range(0, width, LANES):
+            value = load_first(left, k, b, width - b) * load(right, k, b)
+            store_first(out, k, b, value + load_first(out, k, b, width - b) if add else value, width - b)
 
 
 @kernel
@@ -66,41 +71,43 @@ def _backward(
             product(d_transposed[s, pair, ::1], d_mapped[:, : rows.shape[2]], rows[s, field, ::1], SET)
 
 
-# Custom operators, so that compiled models use the kernels too.
-@torch.library.custom_op("ctrdist::bilinear", mutates_args=())
-def _bilinear(rows: Tensor, matrices: Tensor) -> Tensor:
+def _empty_result(rows: Tensor, matrices: Tensor, dtype: torch.dtype) -> Tensor:
+    return rows.new_empty(*matrices.shape[:3], rows.shape[2], dtype=dtype)
+
+
+@operator("bilinear", _empty_result)
+def _bilinear(rows: Tensor, matrices: Tensor, dtype: torch.dtype) -> Tensor:
     """`rows` is (sets, fields, batch, dim)."""
-    out = _empty_result(rows, matrices)
-    in_threads(_forward, padded(rows.mT), matrices, out)
+    out = _empty_result(rows, matrices, dtype)
+    in_threads(_forward, padded(rows.mT), matrices, out, work=out.numel())
     return out
 
 
-@torch.library.custom_op("ctrdist::bilinear_backward", mutates_args=())
+@operator("bilinear_backward", lambda *given: like(*given[:2]))
 def _gradients(rows: Tensor, matrices: Tensor, d_out: Tensor) -> tuple[Tensor, Tensor]:
     (batch, dim), columns, rows = rows.shape[2:], padded(rows.mT), padded(rows)
     d_columns, d_transposed = rows.new_zeros(columns.shape), rows.new_empty(*matrices.shape[:3], rows.shape[3])
-    in_threads(_backward, columns, matrices, rows, d_out, d_columns, d_transposed)
+    in_threads(_backward, columns, matrices, rows, d_out, d_columns, d_transposed, work=d_out.numel())
     return d_columns[..., :batch].mT.contiguous(), d_transposed[..., :dim].mT.contiguous()
 
 
-def _empty_result(rows: Tensor, matrices: Tensor) -> Tensor:
-    return rows.new_empty(*matrices.shape[:3], rows.shape[2])
+class _Bilinear(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, rows: Tensor, matrices: Tensor, dtype: torch.dtype) -> Tensor:
+        context.save_for_backward(rows, matrices)
+        return _bilinear(rows, matrices, dtype)
 
-
-_bilinear.register_fake(_empty_result)
-_gradients.register_fake(lambda *given: tuple(each.new_empty(each.shape) for each in given[:2]))
-_bilinear.register_autograd(
-    lambda ctx, d_out: _gradients(*ctx.saved_tensors, d_out),
-    setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs),
-)
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        return *_gradients(*context.saved_tensors, gradients[0]), None
 
 
 def joined_pairs(layers: Sequence[FieldMatrices], vectors: Sequence[Tensor]) -> Tensor:
     """Each layer's `per_pair` of its own vectors, as (batch, layers * pairs * dim), stored with the batch last."""
-    if not all(can_fuse(each) for each in vectors) or torch.is_autocast_enabled("cpu"):
+    if not all(can_fuse(each) for each in vectors):
         return torch.cat([layer.per_pair(each).flatten(1).T for layer, each in zip(layers, vectors, strict=True)]).T
-    rows = torch.stack([each.transpose(0, 1) for each in vectors])
+    rows = torch.stack([each.float().transpose(0, 1) for each in vectors])
     matrices, (_, fields, _, dim) = torch.stack([layer.matrices for layer in layers]), rows.shape
     if matrices.shape != (len(rows), fields * (fields - 1) // 2, dim, dim):  # the kernels check no bounds
         raise ValueError(f"vectors {tuple(vectors[0].shape)} do not fit matrices {tuple(matrices.shape[1:])}")
-    return _bilinear(rows, matrices).flatten(0, 2).T
+    return _Bilinear.apply(rows, matrices, product_type(rows)).flatten(0, 2).T

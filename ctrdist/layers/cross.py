@@ -1,7 +1,11 @@
 """Cross networks, which raise the degree of their input's polynomial by one in each layer."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
+
+from ctrdist.layers.dense import Linear, unrounded_linear
 
 
 class VectorCross(nn.Module):
@@ -12,14 +16,18 @@ class VectorCross(nn.Module):
         self.weight = nn.Parameter(torch.empty(layers, width).uniform_(-(width**-0.5), width**-0.5))
         self.bias = nn.Parameter(torch.zeros(layers, width))
 
-    def forward(self, x0: Tensor) -> Tensor:
+    def forward(self, x0: Tensor, reader: Tensor | None = None) -> Tensor:
+        """The last layer's x; or with `reader` (outputs, width), x @ reader', for which x need not be made."""
         # Every layer's x is a multiple of x0 plus the biases so far, so only that multiple is carried along.
-        along_x0 = x0 @ self.weight.T
-        along_biases = ((self.bias.cumsum(0) - self.bias) * self.weight).sum(1)
-        multiple = x0.new_ones(x0.shape[0])
-        for layer in range(len(self.weight)):
-            multiple = multiple + multiple * along_x0[:, layer] + along_biases[layer]
-        return torch.addcmul(self.bias.sum(0), x0, multiple.unsqueeze(1))
+        layers, sums = len(self.weight), self.bias.cumsum(0)
+        along_x0 = unrounded_linear(x0, self.weight if reader is None else torch.cat([self.weight, reader]))
+        factors, read = along_x0.split([layers, along_x0.shape[1] - layers], 1)
+        multiple: Any = 1
+        for factor, term in zip((1 + factors).split(1, 1), ((sums - self.bias) * self.weight).sum(1), strict=True):
+            multiple = multiple * factor + term
+        if reader is None:
+            return torch.addcmul(sums[-1], x0, multiple)
+        return torch.addcmul((reader * sums[-1]).sum(1), read, multiple)
 
 
 class MatrixCross(nn.Module):
@@ -28,9 +36,7 @@ class MatrixCross(nn.Module):
     def __init__(self, width: int, layers: int, rank: int | None = None) -> None:
         super().__init__()
         self.maps = nn.ModuleList(
-            nn.Sequential(nn.Linear(width, rank, bias=False), nn.Linear(rank, width))
-            if rank
-            else nn.Linear(width, width)
+            nn.Sequential(Linear(width, rank, bias=False), Linear(rank, width)) if rank else Linear(width, width)
             for _ in range(layers)
         )
 

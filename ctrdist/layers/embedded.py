@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
+from ctrdist.layers.interactions import pairwise_vector
+
 
 @dataclass(frozen=True)
 class Sequence:
@@ -46,12 +48,28 @@ class Embedded:
     values: dict[str, Tensor] = field(default_factory=dict)
     """(batch,): the plain numbers of the features of type `match` and `popularity`, by type."""
     documents: dict[str, Document] = field(default_factory=dict)
+    _pairwise: Tensor | None = field(default=None, init=False)  # so `replace` drops it, and it cannot go stale
+
+    def knowing(self, pairwise: Tensor | None) -> "Embedded":
+        """For a lookup that took `pairwise` on its way."""
+        object.__setattr__(self, "_pairwise", pairwise)
+        return self
 
     @property
     def vectors(self) -> Tensor:
         """(batch, fields, dim): each field's first vector."""
         # Indexing would copy the gradient, even with one vector an id.
         return self.vector_sets.squeeze(2) if self.vector_sets.shape[2] == 1 else self.vector_sets[:, :, 0]
+
+    @property
+    def pairwise(self) -> Tensor:
+        """(batch, dim): the sum over pairs of fields i < j of v_i * v_j."""
+        return pairwise_vector(self.vectors) if self._pairwise is None else self._pairwise
+
+    @property
+    def second_order(self) -> Tensor:
+        """(batch, 1): the factorization machine's term."""
+        return self.pairwise.sum(1, keepdim=True)
 
     @property
     def first_order(self) -> Tensor:

@@ -11,11 +11,23 @@ import torch
 from torch import Tensor
 
 from ctrdist.layers.lanes import LANES, larger, load, repeated, shifted_into_exponent, store
-from ctrdist.layers.matrices import ADD, SET, add_to_rows, copy, inner, kernel, padded, product, sum_rows, zeros
-from ctrdist.layers.threads import in_threads
+from ctrdist.layers.matrices import (
+    ADD,
+    SET,
+    add_to_rows,
+    copy,
+    inner,
+    kernel,
+    padded,
+    product,
+    sum_rows,
+    transpose,
+    zeros,
+)
+from ctrdist.layers.operators import like, operator
+from ctrdist.layers.threads import PIECES, in_threads
 
 _ROUNDER = 1.5 * 2**23 + 127  # adding it rounds a float32, and leaves a biased exponent in the lowest bits
-_PIECES = 64  # the weights' gradient is summed in these, so that it does not depend on the number of threads
 
 
 @inner
@@ -33,7 +45,7 @@ def _exp(x: Any) -> Any:
 @inner
 def _weigh(shares: np.ndarray, queries: np.ndarray, keys: np.ndarray, turned: np.ndarray) -> None:
     """shares = softmax(keys @ queries') down each column."""
-    copy(turned, queries.T)
+    transpose(turned, queries)
     product(shares, keys, turned, SET)
     for j in range(0, shares.shape[1], LANES):
         top, total = load(shares, 0, j), repeated(0)
@@ -121,7 +133,7 @@ def _backward(
                 if len(queries) > fields:
                     sum_rows(d_results[fields:], d_results[:fields])
                 product(d_values, shares[:, : len(queries)], d_results, SET)
-                copy(turned, d_results.T)
+                transpose(turned, d_results)
                 product(d_shares, values, turned, SET)
                 _through_softmax(d_shares, shares)
                 product(d_keys, d_shares[:, : len(queries)], queries, SET)
@@ -134,37 +146,34 @@ def _backward(
             copy(d_x[item, ::1], d_item[:, : x.shape[2]])
 
 
-# Custom operators, so that compiled models use the kernels too.
-@torch.library.custom_op("ctrdist::attention", mutates_args=())
+def _empty_result(x: Tensor, weights: Tensor, extra: Tensor, heads: int, size: int) -> Tensor:
+    return x.new_empty(*x.shape[:2], heads * size)
+
+
+@operator("attention", _empty_result)
 def _attention(x: Tensor, weights: Tensor, extra: Tensor, heads: int, size: int) -> Tensor:
     out = _empty_result(x, weights, extra, heads, size)
     in_threads(_forward, x, weights, extra, out.unflatten(2, (heads, size)))
     return out
 
 
-@torch.library.custom_op("ctrdist::attention_backward", mutates_args=())
+@operator("attention_backward", lambda *given: like(*given[:3]))
 def _gradients(x: Tensor, weights: Tensor, extra: Tensor, d_out: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    d_x, d_extra = x.new_empty(x.shape), x.new_empty(extra.shape)
-    d_weights = x.new_zeros(min(len(x), _PIECES), *weights.shape)
+    (d_x, d_extra), d_weights = like(x, extra), x.new_zeros(min(len(x), PIECES), *weights.shape)
     in_threads(_backward, x, weights, extra, padded(weights.T), d_out, d_x, d_weights, d_extra)
     return d_x, d_weights.sum(0), d_extra
 
 
-def _empty_result(x: Tensor, weights: Tensor, extra: Tensor, heads: int, size: int) -> Tensor:
-    return x.new_empty(*x.shape[:2], heads * size)
+class _Attention(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, x: Tensor, weights: Tensor, extra: Tensor, heads: int, size: int) -> Tensor:
+        context.save_for_backward(x, weights, extra)
+        context.head_shape = heads, size
+        return _attention(x, weights, extra, heads, size)
 
-
-def _save(ctx: Any, inputs: tuple, output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:3])
-    ctx.head_shape = inputs[3:]
-
-
-_attention.register_fake(_empty_result)
-_gradients.register_fake(lambda *given: tuple(each.new_empty(each.shape) for each in given[:3]))
-_attention.register_autograd(
-    lambda ctx, d_out: (*_gradients(*ctx.saved_tensors, d_out.unflatten(2, ctx.head_shape)), None, None),
-    setup_context=_save,
-)
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        return *_gradients(*context.saved_tensors, gradients[0].unflatten(2, context.head_shape)), None, None
 
 
 def fused_attention(x: Tensor, weights: Tensor, heads: int, extra: Tensor | None) -> Tensor:
@@ -177,4 +186,4 @@ def fused_attention(x: Tensor, weights: Tensor, heads: int, extra: Tensor | None
         raise ValueError(f"self-attention needs (batch, n, {inputs}), not {tuple(x.shape)}")
     extra = x.new_empty(len(x), 0, width) if extra is None else extra
     weights, extra = (padded(each.unflatten(2, (heads, width // heads))).flatten(2) for each in (weights, extra))
-    return _attention(x.contiguous(), weights.flatten(1), extra, heads, width // heads)
+    return _Attention.apply(x.contiguous(), weights.flatten(1), extra, heads, width // heads)

@@ -1,6 +1,7 @@
 """A Numba type for 16 float32 values in vector registers, with + - * and /.
 
 Numba vectorises only long loops by itself. LLVM maps this type to whatever vectors the processor has.
+Matrices hold float32 or bfloat16. NumPy lacks the latter, so its bits are given as int16.
 """
 
 import operator
@@ -8,13 +9,17 @@ from collections.abc import Callable
 from typing import Any
 
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, codegen
 from numba.extending import intrinsic, models, overload, register_model
 
 LANES = 16
+FEATURES = {name[1:] for name in codegen.get_host_cpu_features().split(",") if name.startswith("+")}
+"""This processor's, as LLVM names them."""
 
 _ir = cgutils.ir
-_FLOATS, _INTEGERS = _ir.VectorType(_ir.FloatType(), LANES), _ir.VectorType(_ir.IntType(32), LANES)
+FLOATS, _INTEGERS = _ir.VectorType(_ir.FloatType(), LANES), _ir.VectorType(_ir.IntType(32), LANES)
+_HALVES = _ir.VectorType(_ir.IntType(16), LANES)
+_STORED = {types.float32: (FLOATS, "f32"), types.int16: (_HALVES, "i16")}
 
 
 class _Lanes(types.Type):
@@ -22,44 +27,123 @@ class _Lanes(types.Type):
 
 
 _lanes = _Lanes("Lanes")
-register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _FLOATS))
+register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, FLOATS))
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    kind = signature.args[0]
-    if kind.dtype != types.float32:
-        raise TypeError(f"lanes hold float32, not {kind.dtype}")
-    matrix = context.make_array(kind)(context, builder, arguments[0])
-    stride = builder.extract_value(matrix.strides, 0)
-    row = cgutils.pointer_add(builder, matrix.data, builder.mul(arguments[1], stride))
-    return builder.bitcast(builder.gep(row, [arguments[2]]), _FLOATS.as_pointer())
+def _each(number: int) -> Any:
+    return _INTEGERS([number] * LANES)
 
 
-def _repeat(builder: Any, number: Any) -> Any:
-    first = builder.insert_element(_FLOATS(None), number, _ir.IntType(32)(0))
+def repeat(builder: Any, number: Any) -> Any:
+    first = builder.insert_element(_ir.VectorType(number.type, LANES)(None), number, _ir.IntType(32)(0))
     return builder.shuffle_vector(first, first, _INTEGERS(None))
+
+
+class Matrix:
+    """Emits the reading and writing of an array's lanes, or of the first `count` of them."""
+
+    def __init__(self, context: Any, builder: Any, kind: Any, value: Any) -> None:
+        if kind.dtype not in _STORED:
+            raise TypeError(f"lanes hold float32 or bfloat16, not {kind.dtype}")
+        self._builder, (self._vector, self._name) = builder, _STORED[kind.dtype]
+        array = context.make_array(kind)(context, builder, value)
+        self._data = array.data
+        self.shape, self._strides = (cgutils.unpack_tuple(builder, each) for each in (array.shape, array.strides))
+
+    def number(self, row: Any, column: Any) -> Any:
+        """One number of a float32 matrix, which may be transposed."""
+        offset = self._builder.mul(column, self._strides[1])
+        return self._builder.load(self._moved(self._row(row), offset))
+
+    def load(self, row: Any, column: Any, count: Any = None) -> Any:
+        builder, address = self._builder, self._address(row, column)
+        if count is None:
+            stored = builder.load(address, align=2)
+        else:
+            stored = self._masked("load", self._vector, [address, self._mask(count), self._vector(None)], address)
+        if self._vector is FLOATS:
+            return stored
+        return builder.bitcast(builder.shl(builder.zext(stored, _INTEGERS), _each(16)), FLOATS)
+
+    def store(self, row: Any, column: Any, value: Any, count: Any = None) -> None:
+        builder, address = self._builder, self._address(row, column)
+        if self._vector is _HALVES:  # to the nearest, and ties to even, as torch rounds
+            bits = builder.bitcast(value, _INTEGERS)
+            half = builder.add(builder.and_(builder.lshr(bits, _each(16)), _each(1)), _each(0x7FFF))
+            rounded = builder.lshr(builder.add(bits, half), _each(16))
+            is_number = builder.fcmp_ordered("ord", value, value)
+            value = builder.trunc(builder.select(is_number, rounded, _each(0x7FC0)), _HALVES)
+        if count is None:
+            builder.store(value, address, align=2)
+        else:
+            self._masked("store", _ir.VoidType(), [value, address, self._mask(count)], address)
+
+    def _moved(self, pointer: Any, offset: Any) -> Any:
+        as_bytes = self._builder.bitcast(pointer, _ir.IntType(8).as_pointer())
+        return self._builder.bitcast(self._builder.gep(as_bytes, [offset]), pointer.type)
+
+    def _row(self, row: Any) -> Any:
+        return self._moved(self._data, self._builder.mul(row, self._strides[0]))
+
+    def _address(self, row: Any, column: Any) -> Any:
+        return self._builder.bitcast(self._builder.gep(self._row(row), [column]), self._vector.as_pointer())
+
+    def _mask(self, count: Any) -> Any:
+        counts = repeat(self._builder, self._builder.trunc(count, _ir.IntType(32)))
+        return self._builder.icmp_signed("<", _INTEGERS(list(range(LANES))), counts)
+
+    def _masked(self, action: str, result: Any, arguments: list[Any], address: Any) -> Any:
+        arguments.insert(arguments.index(address) + 1, _ir.IntType(32)(2))  # the alignment
+        kind = _ir.FunctionType(result, [each.type for each in arguments])
+        name = f"llvm.masked.{action}.v{LANES}{self._name}.p0"
+        return self._builder.call(cgutils.get_or_insert_function(self._builder.module, kind, name), arguments)
+
+
+def _on_matrix(method: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda context, builder, signature, arguments: method(
+        Matrix(context, builder, signature.args[0], arguments[0]), *arguments[1:]
+    )
 
 
 @intrinsic
 def load(_: Any, matrix: Any, row: Any, column: Any) -> Any:
     """`matrix[row, column : column + LANES]`, which must exist and be contiguous."""
-    return _lanes(matrix, types.intp, types.intp), lambda *call: call[1].load(_address(*call), align=4)
+    return _lanes(matrix, types.intp, types.intp), _on_matrix(Matrix.load)
+
+
+@intrinsic
+def load_first(_: Any, matrix: Any, row: Any, column: Any, count: Any) -> Any:
+    """The same, but only `count` lanes are read, and any others are zero."""
+    return _lanes(matrix, types.intp, types.intp, types.intp), _on_matrix(Matrix.load)
 
 
 @intrinsic
 def store(_: Any, matrix: Any, row: Any, column: Any, value: Any) -> Any:
-    """The reverse of `load`."""
+    return types.none(matrix, types.intp, types.intp, _lanes), _on_matrix(Matrix.store)
 
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store(arguments[3], _address(context, builder, signature, arguments), align=4)
 
-    return types.none(matrix, types.intp, types.intp, _lanes), build
+@intrinsic
+def store_first(_: Any, matrix: Any, row: Any, column: Any, value: Any, count: Any) -> Any:
+    return types.none(matrix, types.intp, types.intp, _lanes, types.intp), _on_matrix(Matrix.store)
+
+
+@intrinsic
+def summed(_: Any, value: Any) -> Any:
+    """The sum of the lanes."""
+
+    def build(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        (sums,) = arguments
+        for step in (8, 4, 2, 1):
+            sums = builder.fadd(sums, builder.shuffle_vector(sums, sums, _INTEGERS([n ^ step for n in range(LANES)])))
+        return builder.extract_element(sums, _ir.IntType(32)(0))
+
+    return types.float32(_lanes), build
 
 
 @intrinsic
 def repeated(_: Any, number: Any) -> Any:
     """The number in every lane."""
-    return _lanes(types.float32), lambda _, builder, __, arguments: _repeat(builder, *arguments)
+    return _lanes(types.float32), lambda _, builder, __, arguments: repeat(builder, *arguments)
 
 
 def _of_two(build: Callable[[Any, Any, Any], Any]) -> Any:
@@ -84,9 +168,14 @@ _define(operator.truediv, "fdiv")
 larger = _of_two(lambda builder, left, right: builder.select(builder.fcmp_ordered(">", left, right), left, right))
 """The larger in each lane, or the second if either is NaN."""
 
+unless_zero = _of_two(
+    lambda builder, value, gate: builder.select(builder.fcmp_unordered("!=", gate, FLOATS(None)), value, FLOATS(None))
+)
+"""The first, and zero wherever the second is."""
+
 shifted_into_exponent = _of_two(
     lambda builder, value, power: builder.fmul(
-        value, builder.bitcast(builder.shl(builder.bitcast(power, _INTEGERS), _INTEGERS([23] * LANES)), _FLOATS)
+        value, builder.bitcast(builder.shl(builder.bitcast(power, _INTEGERS), _each(23)), FLOATS)
     )
 )
 """The first times the float whose exponent bits are the lowest bits of the second."""

@@ -3,13 +3,17 @@
 Pass each matrix as a strided slice, such as `matrix[::1]`. They then have one type, and each function compiles once.
 """
 
+from typing import Any
+
 import numba
 import numpy as np
-import torch
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ctrdist.layers.lanes import LANES, load, repeated, store
+from ctrdist.layers.lanes import FEATURES, FLOATS, LANES, Matrix, load, load_first, repeat, repeated, store, store_first
 
 kernel = numba.njit(nogil=True, cache=True, error_model="numpy")
 inner = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
@@ -17,47 +21,80 @@ SET, ADD = np.False_, np.True_  # Python's own would each compile a version
 _at = np.uint64  # an unsigned index needs no check for counting from the end
 
 
+def _tile(height: int, width: int) -> Any:
+    """Makes `height` rows and `width` lanes of a product, with all its sums in registers."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        out, left, right = (Matrix(context, builder, signature.args[n], arguments[n]) for n in range(3))
+        first, start, add = arguments[3:]
+        last = builder.sub(left.shape[0], first.type(1))
+        rows = [builder.add(first, first.type(n)) for n in range(height)]
+        rows = [builder.select(builder.icmp_signed("<", row, last), row, last) for row in rows]  # repeats the last
+        columns = [builder.add(start, start.type(n * LANES)) for n in range(width)]
+        cells = [(row, column) for row in rows for column in columns]
+        sums = [cgutils.alloca_once(builder, FLOATS, zfill=True) for _ in cells]
+        with builder.if_then(add):
+            for cell, total in zip(cells, sums, strict=True):
+                builder.store(out.load(*cell), total)
+        with cgutils.for_range(builder, left.shape[1]) as loop:
+            lanes, totals = [right.load(loop.index, column) for column in columns], iter(sums)
+            for row in rows:
+                factor = repeat(builder, left.number(row, loop.index))
+                for each, total in zip(lanes, totals, strict=False):
+                    term = builder.fmul(factor, each, flags=["contract"])
+                    builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
+        for cell, total in zip(cells, sums, strict=True):
+            out.store(*cell, builder.load(total))
+
+    @intrinsic
+    def tile(_: Any, out: Any, left: Any, right: Any, row: Any, column: Any, add: Any) -> Any:
+        return types.none(out, left, right, types.intp, types.intp, types.boolean), build
+
+    return tile
+
+
+# AVX-512 has registers for 32 lanes of 16, and AVX2 for 8.
+_HEIGHT, _WIDTH = (10, 2) if "avx512f" in FEATURES else (5, 1)
+_wide_tile, _narrow_tile = _tile(_HEIGHT, _WIDTH), _tile(_HEIGHT, 1)
+
+
 @inner
 def product(out: np.ndarray, left: np.ndarray, right: np.ndarray, add: bool) -> None:
     """out = left @ right, or +=. Only `left` may be transposed. The others are read and written in whole lanes."""
-    last = len(left) - 1
-    for i0 in range(0, last + 1, 5):
-        # Five rows of sums fill AVX2's registers. Past the end, the last row is repeated.
-        i1, i2, i3, i4 = min(i0 + 1, last), min(i0 + 2, last), min(i0 + 3, last), min(i0 + 4, last)
-        for j in range(0, right.shape[1], LANES):
-            s0 = s1 = s2 = s3 = s4 = repeated(0)
-            if add:
-                s0, s1, s2 = load(out, i0, j), load(out, i1, j), load(out, i2, j)
-                s3, s4 = load(out, i3, j), load(out, i4, j)
-            for k in range(left.shape[1]):
-                row = load(right, k, j)
-                s0 = s0 + repeated(left[_at(i0), _at(k)]) * row
-                s1 = s1 + repeated(left[_at(i1), _at(k)]) * row
-                s2 = s2 + repeated(left[_at(i2), _at(k)]) * row
-                s3 = s3 + repeated(left[_at(i3), _at(k)]) * row
-                s4 = s4 + repeated(left[_at(i4), _at(k)]) * row
-            store(out, i0, j, s0)
-            store(out, i1, j, s1)
-            store(out, i2, j, s2)
-            store(out, i3, j, s3)
-            store(out, i4, j, s4)
+    for i in range(0, len(left), _HEIGHT):
+        for j in range(0, right.shape[1], _WIDTH * LANES):
+            if _WIDTH > 1 and right.shape[1] - j > LANES:
+                _wide_tile(out, left, right, i, j, add)
+            else:
+                _narrow_tile(out, left, right, i, j, add)
 
 
 @inner
 def zeros(rows: int, columns: int) -> np.ndarray:
     """A thread's own scratch space. Slices of one shared array were measured to be slower."""
-    return np.zeros((rows, columns + -columns % LANES), np.float32)[::1]
+    width = columns + -columns % LANES
+    room = np.zeros(rows * width + LANES, np.float32)
+    start = -(np.int64(room.ctypes.data) // 4) % LANES  # so that no lane lies across two cache lines
+    return room[start : start + rows * width].reshape(rows, width)[::1]
 
 
 @inner
 def copy(out: np.ndarray, source: np.ndarray) -> None:
-    """`source` may be transposed."""
-    whole = source.shape[1] // LANES * LANES if source.strides[1] == source.itemsize else 0
+    """Either may be bfloat16, and need not be padded."""
+    for j in range(0, source.shape[1], LANES):
+        count = source.shape[1] - j
+        for i in range(len(source)):
+            if count >= LANES:
+                store(out, i, j, load(source, i, j))
+            else:
+                store_first(out, i, j, load_first(source, i, j, count), count)
+
+
+@inner
+def transpose(out: np.ndarray, source: np.ndarray) -> None:
     for i in range(len(source)):
-        for j in range(0, whole, LANES):
-            store(out, i, j, load(source, i, j))
-        for j in range(whole, source.shape[1]):
-            out[_at(i), _at(j)] = source[_at(i), _at(j)]
+        for j in range(source.shape[1]):
+            out[_at(j), _at(i)] = source[_at(i), _at(j)]
 
 
 @inner
@@ -79,8 +116,3 @@ def sum_rows(out: np.ndarray, source: np.ndarray) -> None:
 
 def padded(x: Tensor) -> Tensor:
     return pad(x, (0, -x.shape[-1] % LANES))
-
-
-def can_fuse(x: Tensor) -> bool:
-    """Whether kernels can take x. If not, the caller uses plain torch."""
-    return not torch.compiler.is_exporting() and x.is_cpu and x.dtype == torch.float32 and x.numel() > 0

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ctrdist.layers.batch import BatchNorm, Dropout
+from ctrdist.layers.dense import Linear
 
 Activation = Literal["relu", "tanh", "sigmoid", "gelu", "prelu", "dice", "none"]
 
@@ -55,7 +56,7 @@ class MLP(nn.Sequential):
         batch_norm: bool = False,
         normalise_inputs: bool = False,
         activation: Activation = "relu",
-        linear: Callable[[int, int, bool], nn.Module] = nn.Linear,
+        linear: Callable[[int, int, bool], nn.Module] = Linear,
     ) -> None:
         super().__init__()
         self.width = inputs
@@ -63,21 +64,13 @@ class MLP(nn.Sequential):
             self.add_module("norm", BatchNorm(inputs))
         for number, units in enumerate(hidden):
             # Batch norm cancels a bias. Its gradient would be rounding noise, which Adam scales up to full steps.
-            self.add_module(f"linear{number}", linear(self.width, units, not batch_norm))
+            self.add_module(f"linear{number}", layer := linear(self.width, units, not batch_norm))
             if batch_norm:
                 self.add_module(f"norm{number}", BatchNorm(units))
-            self.add_module(f"activation{number}", _ACTIVATIONS[activation](units))
+            left: Activation = activation
+            if isinstance(layer, Linear) and activation == "relu" and not batch_norm:
+                layer.rectifies, left = True, "none"
+            self.add_module(f"activation{number}", _ACTIVATIONS[left](units))
             if dropout:
                 self.add_module(f"dropout{number}", Dropout(dropout, units))
             self.width = units
-
-
-class Logits(nn.Linear):
-    """A tower's last layer, in float32 whatever precision the others use. `Network` adds the bias."""
-
-    def __init__(self, inputs: int, outputs: int) -> None:
-        super().__init__(inputs, outputs, bias=False)
-
-    def forward(self, x: Tensor) -> Tensor:
-        with torch.autocast(x.device.type, enabled=False):
-            return super().forward(x.to(self.weight.dtype))

@@ -3,6 +3,9 @@
 import torch
 from torch import Tensor, nn
 
+from ctrdist.layers.inner_products import InnerProducts
+from ctrdist.layers.operators import can_fuse, product_type
+
 
 class Pairs(nn.Module):
     """Each pair's element-wise or inner product."""
@@ -23,6 +26,8 @@ class Pairs(nn.Module):
 
     def inner(self, vectors: Tensor) -> Tensor:
         """<v_i, v_j>, from (batch, fields, dim) to (batch, pairs)."""
+        if can_fuse(vectors):
+            return InnerProducts.apply(vectors, product_type(vectors))
         return self.of(vectors @ vectors.transpose(1, 2))
 
     def sides(self, vectors: Tensor) -> tuple[Tensor, Tensor]:

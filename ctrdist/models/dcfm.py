@@ -4,7 +4,8 @@ import torch
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
 
-from ctrdist.layers import Activation, Embedded, Logits, VectorCross, pairwise_vector
+from ctrdist.layers import Activation, Embedded, Logits, VectorCross
+from ctrdist.layers.dense import unrounded_linear
 from ctrdist.models.tower import DeepConfig, Tower
 from ctrdist.schema import Fields
 
@@ -36,7 +37,7 @@ class DCFM(Tower):
 
     def forward(self, x: Embedded) -> Tensor:
         """Maps vectors (batch, fields, dim) to logits (batch, outputs)."""
-        flat = x.vectors.flatten(1)
-        branches = torch.cat([x.weights.flatten(1), pairwise_vector(x.vectors)], 1), self.cross(flat), self.mlp(flat)
-        weighted = [part if by == 1 else by * part for by, part in zip(self.branch_weights, branches, strict=True)]
-        return self.logits(torch.cat(weighted, 1))
+        flat, low = x.vectors.flatten(1), torch.cat([x.weights.flatten(1), x.pairwise], 1)
+        parts = self.logits.weight.split([low.shape[1], flat.shape[1], self.mlp.width], 1)
+        of_fm, of_cross, of_mlp = (w if by == 1 else by * w for by, w in zip(self.branch_weights, parts, strict=True))
+        return unrounded_linear(low, of_fm) + self.cross(flat, of_cross) + unrounded_linear(self.mlp(flat), of_mlp)

@@ -1,8 +1,8 @@
-import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
 from ctrdist.layers import Embedded, Logits, VectorCross
+from ctrdist.layers.dense import unrounded_linear
 from ctrdist.models.tower import DeepConfig, Tower
 from ctrdist.schema import Fields
 
@@ -23,4 +23,5 @@ class DCN(Tower):
     def forward(self, x: Embedded) -> Tensor:
         """Maps vectors (batch, fields, dim) to logits (batch, outputs)."""
         flat = x.vectors.flatten(1)
-        return self.logits(torch.cat([self.cross(flat), self.mlp(flat)], 1))
+        of_cross, of_mlp = self.logits.weight.split([flat.shape[1], self.mlp.width], 1)
+        return self.cross(flat, of_cross) + unrounded_linear(self.mlp(flat), of_mlp)

@@ -1,6 +1,5 @@
 from typing import Literal
 
-import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
@@ -29,4 +28,4 @@ class DCNv2(Tower):
         """Maps vectors (batch, fields, dim) to logits (batch, outputs)."""
         flat = x.vectors.flatten(1)
         crossed = self.cross(flat)
-        return self.logits(self.mlp(crossed) if self.stacked else torch.cat([crossed, self.mlp(flat)], 1))
+        return self.logits(self.mlp(crossed)) if self.stacked else self.logits(crossed, self.mlp(flat))

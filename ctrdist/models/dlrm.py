@@ -51,4 +51,5 @@ class DLRM(Tower):
         vectors = torch.cat([bottom.unsqueeze(1), sparse], 1)
         if self.cross is not None:
             return self.logits(self.top(self.cross(vectors.flatten(1))))
-        return self.logits(self.top(torch.cat([bottom, self.pairs.inner(vectors)], 1)))
+        products = self.pairs.inner(vectors)
+        return self.logits(self.top(torch.cat([bottom.to(products.dtype), products], 1)))

@@ -17,6 +17,8 @@ class FGCNN(Tower):
         pool_height: PositiveInt = 2
         new_maps: PositiveInt = 1
 
+    takes_rounded = True
+
     def __init__(self, config: Config, fields: Fields, outputs: int) -> None:
         super().__init__(config, fields, outputs)
         shape = config.maps, config.kernel_height, config.pool_height, config.new_maps

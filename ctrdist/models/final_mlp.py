@@ -60,4 +60,4 @@ class FinalMLP(Tower):
         heads, _, outputs, _ = self.bilinear.shape
         left, right = (part.unflatten(1, (heads, -1)).transpose(0, 1) for part in (first, second))
         products = (left @ self.bilinear.flatten(2)).unflatten(2, (outputs, -1)) * right.unsqueeze(2)
-        return self.logits(torch.cat([first, second], 1)) + products.sum(3, dtype=self.bilinear.dtype).sum(0)
+        return self.logits(first, second) + products.sum(3, dtype=self.bilinear.dtype).sum(0)

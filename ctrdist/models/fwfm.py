@@ -9,7 +9,7 @@ class FwFM(Tower):
     """A factorization machine with a weight for each pair of fields (Pan et al., WWW 2018)."""
 
     Config = EmbeddingConfig
-    first_order = True
+    first_order = takes_rounded = True
     fewest_fields = 2
 
     def __init__(self, config: EmbeddingConfig, fields: Fields, outputs: int) -> None:

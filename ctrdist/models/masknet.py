@@ -4,7 +4,7 @@ import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from ctrdist.layers import Dropout, Embedded, Logits
+from ctrdist.layers import Dropout, Embedded, Linear, Logits
 from ctrdist.layers.refinement import Sizes
 from ctrdist.models.tower import DeepConfig, Tower
 from ctrdist.schema import Fields
@@ -16,8 +16,9 @@ class MaskBlock(nn.Module):
     def __init__(self, embedded: int, inputs: int, units: int, expansion: float, dropout: float) -> None:
         super().__init__()
         wide = max(round(inputs * expansion), 1)
-        self.mask = nn.Sequential(nn.Linear(embedded, wide), nn.ReLU(inplace=True), nn.Linear(wide, inputs))
-        self.linear, self.norm = nn.Linear(inputs, units, bias=False), nn.LayerNorm(units)
+        # The identity keeps the numbers under which the weights are saved.
+        self.mask = nn.Sequential(Linear(embedded, wide, rectifies=True), nn.Identity(), Linear(wide, inputs))
+        self.linear, self.norm = Linear(inputs, units, bias=False), nn.LayerNorm(units)
         self.dropout = Dropout(dropout, units)
 
     def forward(self, embedded: Tensor, x: Tensor) -> Tensor:

@@ -47,6 +47,10 @@ class Network(nn.Module):
         """The field-aware products, if nothing comes between the tables and them. The lookup then takes them."""
         return self.pairs if self.norm is None and self.refinement is None else None
 
+    @property
+    def takes_rounded(self) -> bool:
+        return self.tower.takes_rounded and self.norm is None and self.refinement is None
+
     def per_id(self, rows: Tensor) -> Tensor:
         """Applies the tower's `per_id` to the vectors in table rows."""
         if type(self.tower).per_id is Tower.per_id:

@@ -1,6 +1,6 @@
 from torch import Tensor
 
-from ctrdist.layers import Embedded, Logits, pairwise_vector
+from ctrdist.layers import Embedded, Logits
 from ctrdist.models.tower import DeepConfig, Tower
 from ctrdist.schema import Fields
 
@@ -9,7 +9,7 @@ class NFM(Tower):
     """An MLP over the sum of all pairs' element-wise products (He and Chua, SIGIR 2017)."""
 
     Config = DeepConfig
-    first_order = True
+    first_order = takes_rounded = True
     fewest_fields = 2
 
     def __init__(self, config: DeepConfig, fields: Fields, outputs: int) -> None:
@@ -19,4 +19,4 @@ class NFM(Tower):
 
     def forward(self, x: Embedded) -> Tensor:
         """Maps vectors (batch, fields, dim) to logits (batch, outputs)."""
-        return x.first_order + self.logits(self.mlp(pairwise_vector(x.vectors)))
+        return x.first_order + self.logits(self.mlp(x.pairwise))

@@ -10,6 +10,7 @@ class PNN(Tower):
     """An MLP over the vectors and every pair's inner product, also called IPNN (Qu et al., ICDM 2016)."""
 
     Config = DeepConfig
+    takes_rounded = True
 
     def __init__(self, config: DeepConfig, fields: Fields, outputs: int) -> None:
         super().__init__(config, fields, outputs)

@@ -72,6 +72,11 @@ class Tower(nn.Module):
     """Whether its members are stages instead: each is fitted to the label, and the last is the output."""
     masking: float = 0.0
     """The share of lists' ids to drop in training."""
+    takes_rounded: ClassVar[bool] = False
+    """Whether its vectors go only into matrix products, so that bfloat16 training may round them on the way in."""
+
+    def __init_subclass__(cls) -> None:
+        cls.takes_rounded = vars(cls).get("takes_rounded", False)  # a subclass may do more with them
 
     def __init__(self, config: Any, fields: Fields, outputs: int) -> None:
         super().__init__()

@@ -9,7 +9,7 @@ class WideDeep(Tower):
     """Logistic regression and an MLP (Cheng et al., DLRS 2016)."""
 
     Config = DeepConfig
-    first_order = True
+    first_order = takes_rounded = True
 
     def __init__(self, config: DeepConfig, fields: Fields, outputs: int) -> None:
         super().__init__(config, fields, outputs)

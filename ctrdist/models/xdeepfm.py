@@ -1,4 +1,3 @@
-import torch
 from torch import Tensor
 
 from ctrdist.layers import Embedded, Logits
@@ -14,7 +13,7 @@ class XDeepFM(Tower):
     class Config(DeepConfig):
         maps: Sizes = (32, 32)
 
-    first_order = True
+    first_order = takes_rounded = True
 
     def __init__(self, config: Config, fields: Fields, outputs: int) -> None:
         super().__init__(config, fields, outputs)
@@ -24,4 +23,4 @@ class XDeepFM(Tower):
 
     def forward(self, x: Embedded) -> Tensor:
         """Maps vectors (batch, fields, dim) to logits (batch, outputs)."""
-        return x.first_order + self.logits(torch.cat([self.interactions(x.vectors), self.mlp(x.vectors.flatten(1))], 1))
+        return x.first_order + self.logits(self.interactions(x.vectors), self.mlp(x.vectors.flatten(1)))

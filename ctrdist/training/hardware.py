@@ -13,6 +13,8 @@ from pathlib import Path
 import psutil
 import torch
 
+from ctrdist.layers.threads import on_each_thread
+
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -2, -3, -4
 _USUAL_MMAP_MAX = 65536
 
@@ -59,15 +61,20 @@ def _keep_freed_memory(keep: bool) -> None:
         libc.malloc_trim(0)
 
 
+def _flush_denormals(flush: bool) -> None:
+    """It is a setting of each thread."""
+    on_each_thread(lambda: torch.set_flush_denormal(flush))
+
+
 @contextmanager
 def tuned_process() -> Iterator[None]:
     _keep_freed_memory(True)
     # Decay drives unused rows towards denormal numbers, on which some processors are very slow.
-    torch.set_flush_denormal(True)
+    _flush_denormals(True)
     try:
         yield
     finally:
-        torch.set_flush_denormal(False)
+        _flush_denormals(False)
         _keep_freed_memory(False)
 
 

@@ -6,8 +6,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -16,7 +14,7 @@ from torch import Tensor
 from ctrdist.config import Config
 from ctrdist.data.batches import Batch
 from ctrdist.data.preparation import Store
-from ctrdist.embeddings.embedder import Embedder, Lookup
+from ctrdist.embeddings.embedder import Embedder, Lookup, to_device
 from ctrdist.embeddings.layout import RowLayout
 from ctrdist.embeddings.tables import Tables
 from ctrdist.hashing import salt
@@ -25,18 +23,11 @@ from ctrdist.models import Network, choose_tower
 from ctrdist.scoring.scorer import Scorer
 from ctrdist.tasks import make_task
 from ctrdist.training.averaging import WeightAverage
+from ctrdist.training.optimizer import DenseOptimizer
 from ctrdist.training.sampling import Sampler
 from ctrdist.workers import Workers
 
 _BATCHES_FOR_STATISTICS = 16
-_OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
-    "adam": partial(torch.optim.Adam, fused=True),
-    "sgd": partial(torch.optim.SGD, fused=True),
-    "adagrad": partial(torch.optim.Adagrad, foreach=True),
-    "rmsprop": partial(torch.optim.RMSprop, foreach=True),
-}
-OPTIMIZER_STATE = {"adam": ("exp_avg", "exp_avg_sq"), "sgd": (), "adagrad": ("sum",), "rmsprop": ("square_avg",)}
-"""What each keeps for a weight, in the weight's shape. If it keeps any, it also counts steps."""
 
 
 @dataclass(frozen=True)
@@ -77,22 +68,18 @@ class Learner:
         self.scorer = Scorer(self.network, self.tables, self.task, store.encoder())
         self._sampler = Sampler(self.network, self.scorer.pairer, config.train, self.task.labels)
 
-        # All dense gradients are views of one buffer, which one exchange sums. The wishes ride at its end.
-        weights = [weight for weight in self.network.parameters() if weight.requires_grad]
-        dense = [*weights, self.tables.dense]
+        self._weights = [weight for weight in self.network.parameters() if weight.requires_grad]
+        dense, name = [*self._weights, self.tables.dense], config.train.optimizer
+        self._optimizer = DenseOptimizer(name, self._weights, config.train.l2)
+        self._tables_optimizer = DenseOptimizer(name, dense[-1:] * bool(self.tables.dense_rows), config.tables.l2)
+        self._boost, self._waited = config.tables.dense_boost or 1.0, 0.0
         self.wishes = (False, False)
         """Two flags, each of which a step sets on all workers if it was set on any."""
-        self._gradients = torch.zeros(sum(weight.numel() for weight in dense) + 2, device=workers.device)
-        *gradients, self._votes = self._gradients.split([*(weight.numel() for weight in dense), 2])
-        self._waited = 0.0
-        for weight, gradient in zip(dense, gradients, strict=True):
-            weight.grad = gradient.view_as(weight)
-        groups: list[dict[str, Any]] = [{"params": weights, "weight_decay": config.train.l2, "boost": 1.0}]
-        if self.tables.dense_rows:
-            groups.append(
-                {"params": [self.tables.dense], "weight_decay": config.tables.l2, "boost": config.tables.dense_boost}
-            )
-        self._optimizer = _OPTIMIZERS[config.train.optimizer](groups)
+        # Workers sum their dense gradients in one buffer, by one exchange. The wishes ride at its end.
+        exchanged = dense if self._state.shared else dense[-1:]
+        self._exchanged = torch.zeros(sum(weight.numel() for weight in exchanged) + 2, device=workers.device)
+        *parts, self._votes = self._exchanged.split([*(weight.numel() for weight in exchanged), 2])
+        *self._summed, self._tables_gradient = (part.view_as(w) for part, w in zip(parts, exchanged, strict=True))
         self._average = WeightAverage(dense, config.train.average_steps)
         norms = [module for module in self.network.modules() if isinstance(module, BatchNorm)]
         self._statistics = [buffer for norm in norms for buffer in norm.buffers()]
@@ -104,10 +91,10 @@ class Learner:
     def prepare(self, batch: Batch, step: int) -> StepInput:
         """The work for a step that needs no weights, and so can run ahead."""
         drawn = self._sampler.draw(batch, step)
-        labels, row_keys = (torch.from_numpy(each).to(self._workers.device) for each in (drawn.labels, drawn.keys))
+        labels, row_keys = (to_device(each, self._workers.device) for each in (drawn.labels, drawn.keys))
         weights = None
         if drawn.weights is not None:  # scaled to a mean of 1, so that rates and penalties keep their meaning
-            weights = torch.from_numpy(drawn.weights / self._mean_weight).to(self._workers.device)
+            weights = to_device(drawn.weights / self._mean_weight, self._workers.device)
         seed = int(salt("torch", self._config.seed, step, batch.span.start))
         return StepInput(batch, self._embedder.plan(drawn.rows), labels, weights, row_keys, seed)
 
@@ -117,29 +104,31 @@ class Learner:
         self._enter(given)
         self.remember([given])
         self.tables.begin_step(rate_factor)
-        embedded = self._embedder(given.lookup)
+        embedded = self._embedder(given.lookup, rounded=self._config.precision == "bfloat16")
         if upcoming:
             self.tables.announce(upcoming.lookup)
         # Compiling again for an epoch's short last batch would cost more than it saves.
         loss_sum = self._full_batch_loss if batch.size == self._config.batch_size else self._loss_sum
-        loss = loss_sum(embedded, given.labels, given.weights) * (0.0 if state.filler else 1.0)
-
-        self._gradients.zero_()
-        (loss / batch.size).backward()
-        self.tables.absorb_gradient()
-        exchange = None
+        loss = loss_sum(embedded, given.labels, given.weights)
+        if state.filler:
+            loss = loss * 0.0
+        loss.backward(torch.full_like(loss, 1 / batch.size))
+        self.tables.absorb_gradient(self._tables_gradient)
+        gradients, exchange = [_take_gradient(weight) for weight in self._weights], None
         if state.shared:
+            torch._foreach_copy_(self._summed, gradients)
             self._votes.copy_(torch.tensor(self.wishes))
-            exchange = dist.all_reduce(self._gradients, async_op=True)
+            gradients, exchange = self._summed, dist.all_reduce(self._exchanged, async_op=True)
         self.tables.update_sparse(self._decay_per_step)
         if exchange:
             since = time.perf_counter()
             exchange.wait()
             self.wishes = tuple(map(bool, self._votes.tolist()))  # type: ignore[assignment]
             self._waited += time.perf_counter() - since
-        for group in self._optimizer.param_groups:
-            group["lr"] = rate_factor * self._config.learning_rate * group["boost"]
-        self._optimizer.step()
+        rate = rate_factor * self._config.learning_rate
+        self._optimizer.step(gradients, rate)
+        if self.tables.dense_rows:
+            self._tables_optimizer.step([self._tables_gradient], rate * self._boost)
         self._average.update()
         return loss.detach()
 
@@ -159,13 +148,13 @@ class Learner:
         """All that every worker holds a copy of, by name. These are the live tensors."""
         state = {f"network/{name}": tensor for name, tensor in self.network.state_dict().items()}
         state |= {"tables": self.tables.dense.detach()} | {f"average/{k}": t for k, t in self._average.state.items()}
-        for number, kept in self._optimizer.state_dict()["state"].items():
-            state |= {f"optimizer/{number}/{name}": tensor for name, tensor in kept.items() if tensor is not None}
+        for number, kept in enumerate(self._optimizer.state + self._tables_optimizer.state):
+            state |= {f"optimizer/{number}/{name}": tensor for name, tensor in kept.items()}
         return state
 
     def load_dense_state(self, saved: dict[str, Tensor]) -> None:
         """Raises a KeyError that names any tensor which is missing, unknown or of another shape."""
-        live = self._state_before_a_step()
+        live = self.dense_state()
         for name in live.keys() | saved.keys():
             if live[name].shape != saved[name].shape:
                 raise KeyError(name)
@@ -173,21 +162,10 @@ class Learner:
 
     def start_from(self, saved: dict[str, Tensor]) -> None:
         """Takes any part of a dense state. The average starts at those weights."""
-        live = self._state_before_a_step()
+        live = self.dense_state()
         for name, tensor in saved.items():
             live[name].copy_(tensor)
         self._average.restart()
-
-    def _state_before_a_step(self) -> dict[str, Tensor]:
-        described = self._optimizer.state_dict()
-        if kept := OPTIMIZER_STATE[self._config.optimizer]:  # which the optimiser would make only in its first step
-            weights = (weight for group in self._optimizer.param_groups for weight in group["params"])
-            described["state"] = {
-                number: {"step": torch.zeros(())} | {name: torch.zeros_like(weight) for name in kept}
-                for number, weight in enumerate(weights)
-            }
-        self._optimizer.load_state_dict(described)
-        return self.dense_state()
 
     @contextmanager
     def settled(self) -> Iterator[None]:
@@ -229,3 +207,9 @@ class Learner:
         if len(members) > 1:
             loss = loss + sum(self.task.divergence_sum(member, outputs.detach(), weights) for member in members)
         return loss
+
+
+def _take_gradient(weight: Tensor) -> Tensor:
+    """An unused weight's is zero, so that its penalty and momentum go on alike on every worker."""
+    gradient, weight.grad = weight.grad, None
+    return torch.zeros_like(weight) if gradient is None else gradient

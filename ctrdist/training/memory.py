@@ -20,8 +20,8 @@ from ctrdist.layers import Document, Embedded
 from ctrdist.models import Network, choose_tower
 from ctrdist.schema import Schema
 from ctrdist.tasks import make_task
-from ctrdist.training.learner import OPTIMIZER_STATE
 from ctrdist.training.machines import Machine, room
+from ctrdist.training.optimizer import OPTIMIZER_STATE
 
 _MOST_BLOCKS_SAMPLED = 16
 

@@ -22,7 +22,8 @@ from ctrdist.embeddings.layout import RowLayout
 from ctrdist.errors import ConfigError, RunError
 from ctrdist.models import choose_tower
 from ctrdist.progress import Note, Progress
-from ctrdist.training.learner import OPTIMIZER_STATE, Learner
+from ctrdist.training.learner import Learner
+from ctrdist.training.optimizer import OPTIMIZER_STATE
 from ctrdist.workers import Workers
 
 _TRAINING_ONLY = {"dropout", "masking"}
