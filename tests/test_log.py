@@ -79,13 +79,11 @@ def test_documents_are_the_other_training_reviews_in_order_cut_last(tmp_path):
     for split, part in {"train": rows[2 * tenth :], "test": rows[tenth : 2 * tenth]}.items():
         found, encoder = described(job, {"data.features.reviews": feature}, split)
         for side, other in (("user", "item"), ("item", "user")):
-            for row, vectors, mask in zip(
-                part, found.array(f"document:{side}"), found.array(f"words:{side}"), strict=True
-            ):
+            for row, document in zip(part, found.array(f"document:{side}"), strict=True):
                 others = [each for each in training if each[side] == row[side] and each[other] != row[other]]
                 words = [word for each in others for word in each["review"].split()[:4]][-7:]
-                assert np.array_equal(vectors[mask], encoder.log.reviews.vectors[codes(encoder, "reviews", words)])
-                assert not vectors[~mask].any()
+                assert np.array_equal(document[: len(words)], codes(encoder, "reviews", words))
+                assert not document[len(words) :].any()
     stored = read_records(encoder.log.reviews.path, range(len(rows)), bytes)
     words = [row["review"].split() for row in rows[2 * tenth :]]
     assert [len(record) // 4 for record in stored] == [*map(len, words), *[0] * 2 * tenth]

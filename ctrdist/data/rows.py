@@ -13,7 +13,7 @@ LIST, SCALES, VECTOR, JOINED = "list:", "scales:", "vector:", "joined:"
 # If the data names its users and items: the two ids' keys, and the time, which is infinite if there is none.
 KEY, MOMENT = {"user": "user", "item": "item"}, "moment"
 NAME, TITLE = "name:", "title"
-DOCUMENT, WORDS = "document:", "words:"
+DOCUMENT = "document:"
 
 
 @dataclass(frozen=True)

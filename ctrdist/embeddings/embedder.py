@@ -9,11 +9,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from ctrdist.config import SIDES
-from ctrdist.data.rows import DOCUMENT, IDS, LIST, NUMBERS, SCALES, VECTOR, WORDS, Rows
+from ctrdist.data.rows import DOCUMENT, IDS, LIST, NUMBERS, SCALES, VECTOR, Rows
 from ctrdist.embeddings.distinct import distinct_on_device, distinct_on_host, transposed
 from ctrdist.embeddings.gathering import gather
 from ctrdist.embeddings.layout import RowLayout
 from ctrdist.errors import DataError
+from ctrdist.hashing import distinct
 from ctrdist.layers import Document, Embedded, FieldAwarePairs, Sequence
 from ctrdist.schema import Field, Fields
 
@@ -82,8 +83,8 @@ class RowReader(Protocol):
 
 
 class Embedder:
-    def __init__(self, reader: RowReader, source: RowSource) -> None:
-        self._reader, fields = reader, reader.fields
+    def __init__(self, reader: RowReader, source: RowSource, word_vectors: np.ndarray | None = None) -> None:
+        self._reader, fields, self._word_vectors = reader, reader.fields, word_vectors
         self._fields, self._source, self._groups = fields, source, fields.groups
         self._single = [field for field in fields if field.single]
         self._others = [field for field in (*fields, *fields.sequences) if not field.single]
@@ -166,9 +167,13 @@ class Embedder:
         return Bags(slots, self._to_device(rows.ragged(LIST + field.name).lengths.astype(np.int32)), scales, shared)
 
     def _document(self, side: str, rows: Rows) -> Document:
-        base, index = rows.unshared(DOCUMENT + side, WORDS + side)
-        words, mask = (self._to_device(base.array(prefix + side)) for prefix in (DOCUMENT, WORDS))
-        return Document(words, mask, None if index is None else self._to_device(index))
+        assert self._word_vectors is not None
+        base, index = rows.unshared(DOCUMENT + side)
+        codes = base.array(DOCUMENT + side)
+        words, slots = distinct(codes.ravel())
+        vectors, mask = self._to_device(self._word_vectors.take(words, 0)), self._to_device(codes > 0)
+        shared = None if index is None else self._to_device(index)
+        return Document(vectors, mask, shared, self._to_device(slots.reshape(codes.shape)))
 
     def __call__(self, lookup: Lookup, *, rounded: bool = False) -> Embedded:
         """`rounded` says that products will be in bfloat16."""

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ctrdist.layers.lanes import LANES, load, load_first, repeated, store, store_first
 from ctrdist.layers.matrices import kernel, zeros
+from ctrdist.layers.operators import can_fuse
 from ctrdist.layers.threads import in_threads
 
 
@@ -131,7 +132,7 @@ class _GatherOnCpu(torch.autograd.Function):
 
 def gather(table: Tensor, slots: Tensor, cut: int, scales: Tensor | None = None, rounded: bool = False) -> Gathered:
     """`table[slots] * scales` for slots (batch, fields), cut in two. If `rounded`, the vectors may be bfloat16."""
-    if table.is_cpu and slots.numel():
+    if can_fuse(table) and slots.numel():
         dtype, scales = torch.bfloat16 if rounded else table.dtype, table.new_empty(0, 0) if scales is None else scales
         return Gathered(*_GatherOnCpu.apply(table, slots, scales, cut, dtype))
     parts = [

@@ -4,7 +4,7 @@ from ctrdist.layers.attention import InteractingLayers, SelfAttention, SqueezeEx
 from ctrdist.layers.batch import BatchNorm, BatchState, Dropout
 from ctrdist.layers.cross import MatrixCross, VectorCross
 from ctrdist.layers.dense import Linear, Logits
-from ctrdist.layers.embedded import Document, Embedded, Sequence
+from ctrdist.layers.embedded import Document, Embedded, Sequence, chosen
 from ctrdist.layers.field_aware import FieldAwarePairs
 from ctrdist.layers.generation import FeatureGeneration
 from ctrdist.layers.interactions import ScalarPairs, pairwise_sum, pairwise_vector
@@ -32,6 +32,7 @@ __all__ = [
     "Sequence",
     "SqueezeExcitation",
     "VectorCross",
+    "chosen",
     "pairwise_sum",
     "pairwise_vector",
 ]

@@ -4,8 +4,18 @@ from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from ctrdist.layers.interactions import pairwise_vector
+
+
+def chosen(vectors: Tensor, positions: list[int]) -> Tensor:
+    """`vectors[:, positions]`, which would make the host wait for a GPU, and whose backward pass is slow."""
+    first = positions[0] if positions else 0
+    if positions == list(range(first, first + len(positions))):
+        return vectors[:, first : first + len(positions)].contiguous()
+    fields = vectors.unbind(1)
+    return torch.stack([fields[position] for position in positions], 1)
 
 
 @dataclass(frozen=True)
@@ -22,11 +32,18 @@ class Sequence:
 class Document:
     """Users' or items' reviews as word vectors, padded with zeros. Many rows of a batch may share one."""
 
-    words: Tensor
-    """(documents, longest, word size)"""
+    vectors: Tensor
+    """The words; or if there are `slots`, (distinct words, word size)."""
     mask: Tensor
     """(documents, longest), true where there is a word."""
     index: Tensor | None = None
+    slots: Tensor | None = None
+    """(documents, longest): each word's place in `vectors`."""
+
+    @property
+    def words(self) -> Tensor:
+        """(documents, longest, word size)"""
+        return self.vectors if self.slots is None else functional.embedding(self.slots, self.vectors)
 
     def for_rows(self, values: Tensor) -> Tensor:
         """From a value for each document to one for each row of the batch."""
@@ -78,4 +95,4 @@ class Embedded:
 
     def group(self, name: str) -> Tensor:
         """(batch, fields in the group, dim)"""
-        return self.vectors[:, self.groups[name]]
+        return chosen(self.vectors, self.groups[name])

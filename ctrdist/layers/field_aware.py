@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ctrdist.layers.operators import can_fuse
 from ctrdist.layers.pairs import Pairs
 from ctrdist.layers.threads import in_threads
 
@@ -100,7 +101,7 @@ class FieldAwarePairs(Pairs):
 
     def from_rows(self, table: Tensor, slots: Tensor, dim: int) -> tuple[Tensor, Tensor]:
         """The same for the rows `table[slots]`. What a row holds after its vectors is appended to v_ii."""
-        if table.is_cpu and dim <= _WIDEST_FOR_KERNEL:
+        if can_fuse(table) and dim <= _WIDEST_FOR_KERNEL:
             return _ProductsOnCpu.apply(table, slots, dim)
         rows, cut = table.index_select(0, slots.flatten()).unflatten(0, slots.shape), self.fields * dim
         direct, products = self(rows[..., :cut].unflatten(2, (self.fields, dim)))

@@ -1,16 +1,17 @@
 """Self-attention on CPU, one batch item at a time, so that all but its input and output stays in the cache.
 
 An item's projections are (fields, 4 * width): its queries, keys, values and results, with each head padded to whole
-lanes. Scores are held as (keys, queries), so that softmax needs no sum across lanes.
+lanes. Scores are held as (keys, queries).
 """
 
 from typing import Any
 
+import numba
 import numpy as np
 import torch
 from torch import Tensor
 
-from ctrdist.layers.lanes import LANES, larger, load, repeated, shifted_into_exponent, store
+from ctrdist.layers.lanes import LANES
 from ctrdist.layers.matrices import (
     ADD,
     SET,
@@ -25,49 +26,15 @@ from ctrdist.layers.matrices import (
     zeros,
 )
 from ctrdist.layers.operators import like, operator
+from ctrdist.layers.softmax import softmax, through_softmax
 from ctrdist.layers.threads import PIECES, in_threads
-
-_ROUNDER = 1.5 * 2**23 + 127  # adding it rounds a float32, and leaves a biased exponent in the lowest bits
-
-
-@inner
-def _exp(x: Any) -> Any:
-    """For x <= 0, as 2^whole * 2^fraction. The floor keeps later products clear of denormal numbers."""
-    power = larger(repeated(-64), x * repeated(1.4426950408889634))
-    rounded = power + repeated(_ROUNDER)
-    fraction = power - (rounded - repeated(_ROUNDER))
-    value = repeated(1.535336188319500e-4) * fraction + repeated(1.339887440266574e-3)  # the polynomial of Cephes
-    value = (value * fraction + repeated(9.618437357674640e-3)) * fraction + repeated(5.550332471162809e-2)
-    value = (value * fraction + repeated(2.402264791363012e-1)) * fraction + repeated(6.931472028550421e-1)
-    return shifted_into_exponent(value * fraction + repeated(1), rounded)
 
 
 @inner
 def _weigh(shares: np.ndarray, queries: np.ndarray, keys: np.ndarray, turned: np.ndarray) -> None:
-    """shares = softmax(keys @ queries') down each column."""
     transpose(turned, queries)
     product(shares, keys, turned, SET)
-    for j in range(0, shares.shape[1], LANES):
-        top, total = load(shares, 0, j), repeated(0)
-        for i in range(len(shares)):
-            top = larger(top, load(shares, i, j))
-        for i in range(len(shares)):
-            share = _exp(load(shares, i, j) - top)
-            store(shares, i, j, share)
-            total = total + share
-        scale = repeated(1) / total
-        for i in range(len(shares)):
-            store(shares, i, j, load(shares, i, j) * scale)
-
-
-@inner
-def _through_softmax(gradient: np.ndarray, shares: np.ndarray) -> None:
-    for j in range(0, shares.shape[1], LANES):
-        mean = repeated(0)
-        for i in range(len(shares)):
-            mean = mean + load(shares, i, j) * load(gradient, i, j)
-        for i in range(len(shares)):
-            store(gradient, i, j, load(shares, i, j) * (load(gradient, i, j) - mean))
+    softmax(shares)
 
 
 @inner
@@ -79,7 +46,7 @@ def _project(projected: np.ndarray, x: np.ndarray, weights: np.ndarray, extra: n
             projected[len(x), j] = extra[1, j] if j < extra.shape[1] else 0
 
 
-@inner
+@numba.njit(inline="always")
 def _head(projected: np.ndarray, head: int, size: int, fields: int) -> tuple[np.ndarray, ...]:
     """Its queries, keys, values and results."""
     width = projected.shape[1] // 4
@@ -135,7 +102,7 @@ def _backward(
                 product(d_values, shares[:, : len(queries)], d_results, SET)
                 transpose(turned, d_results)
                 product(d_shares, values, turned, SET)
-                _through_softmax(d_shares, shares)
+                through_softmax(d_shares, shares)
                 product(d_keys, d_shares[:, : len(queries)], queries, SET)
                 product(d_queries, d_shares.T[: len(queries)], keys, SET)
             if len(projected) > fields:

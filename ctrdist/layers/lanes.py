@@ -17,7 +17,7 @@ FEATURES = {name[1:] for name in codegen.get_host_cpu_features().split(",") if n
 """This processor's, as LLVM names them."""
 
 _ir = cgutils.ir
-FLOATS, _INTEGERS = _ir.VectorType(_ir.FloatType(), LANES), _ir.VectorType(_ir.IntType(32), LANES)
+FLOATS, INTEGERS = _ir.VectorType(_ir.FloatType(), LANES), _ir.VectorType(_ir.IntType(32), LANES)
 _HALVES = _ir.VectorType(_ir.IntType(16), LANES)
 _STORED = {types.float32: (FLOATS, "f32"), types.int16: (_HALVES, "i16")}
 
@@ -31,12 +31,12 @@ register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind
 
 
 def _each(number: int) -> Any:
-    return _INTEGERS([number] * LANES)
+    return INTEGERS([number] * LANES)
 
 
 def repeat(builder: Any, number: Any) -> Any:
     first = builder.insert_element(_ir.VectorType(number.type, LANES)(None), number, _ir.IntType(32)(0))
-    return builder.shuffle_vector(first, first, _INTEGERS(None))
+    return builder.shuffle_vector(first, first, INTEGERS(None))
 
 
 class Matrix:
@@ -63,12 +63,12 @@ class Matrix:
             stored = self._masked("load", self._vector, [address, self._mask(count), self._vector(None)], address)
         if self._vector is FLOATS:
             return stored
-        return builder.bitcast(builder.shl(builder.zext(stored, _INTEGERS), _each(16)), FLOATS)
+        return builder.bitcast(builder.shl(builder.zext(stored, INTEGERS), _each(16)), FLOATS)
 
     def store(self, row: Any, column: Any, value: Any, count: Any = None) -> None:
         builder, address = self._builder, self._address(row, column)
         if self._vector is _HALVES:  # to the nearest, and ties to even, as torch rounds
-            bits = builder.bitcast(value, _INTEGERS)
+            bits = builder.bitcast(value, INTEGERS)
             half = builder.add(builder.and_(builder.lshr(bits, _each(16)), _each(1)), _each(0x7FFF))
             rounded = builder.lshr(builder.add(bits, half), _each(16))
             is_number = builder.fcmp_ordered("ord", value, value)
@@ -90,7 +90,7 @@ class Matrix:
 
     def _mask(self, count: Any) -> Any:
         counts = repeat(self._builder, self._builder.trunc(count, _ir.IntType(32)))
-        return self._builder.icmp_signed("<", _INTEGERS(list(range(LANES))), counts)
+        return self._builder.icmp_signed("<", INTEGERS(list(range(LANES))), counts)
 
     def _masked(self, action: str, result: Any, arguments: list[Any], address: Any) -> Any:
         arguments.insert(arguments.index(address) + 1, _ir.IntType(32)(2))  # the alignment
@@ -134,7 +134,7 @@ def summed(_: Any, value: Any) -> Any:
     def build(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
         (sums,) = arguments
         for step in (8, 4, 2, 1):
-            sums = builder.fadd(sums, builder.shuffle_vector(sums, sums, _INTEGERS([n ^ step for n in range(LANES)])))
+            sums = builder.fadd(sums, builder.shuffle_vector(sums, sums, INTEGERS([n ^ step for n in range(LANES)])))
         return builder.extract_element(sums, _ir.IntType(32)(0))
 
     return types.float32(_lanes), build
@@ -175,7 +175,7 @@ unless_zero = _of_two(
 
 shifted_into_exponent = _of_two(
     lambda builder, value, power: builder.fmul(
-        value, builder.bitcast(builder.shl(builder.bitcast(power, _INTEGERS), _each(23)), FLOATS)
+        value, builder.bitcast(builder.shl(builder.bitcast(power, INTEGERS), _each(23)), FLOATS)
     )
 )
 """The first times the float whose exponent bits are the lowest bits of the second."""

@@ -13,12 +13,32 @@ from numba.extending import intrinsic
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ctrdist.layers.lanes import FEATURES, FLOATS, LANES, Matrix, load, load_first, repeat, repeated, store, store_first
+from ctrdist.layers.lanes import (
+    FEATURES,
+    FLOATS,
+    INTEGERS,
+    LANES,
+    Matrix,
+    load,
+    load_first,
+    repeat,
+    repeated,
+    store,
+    store_first,
+)
 
 kernel = numba.njit(nogil=True, cache=True, error_model="numpy")
-inner = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+_allocating = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+# Without Numba's runtime a function cannot allocate, and its slices need no atomic counting of references.
+inner = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False)
 SET, ADD = np.False_, np.True_  # Python's own would each compile a version
-_at = np.uint64  # an unsigned index needs no check for counting from the end
+
+
+def _rows(builder: Any, first: Any, count: int, matrix: Matrix) -> list[Any]:
+    """Past the matrix's end, its last row is repeated."""
+    last = builder.sub(matrix.shape[0], first.type(1))
+    rows = (builder.add(first, first.type(n)) for n in range(count))
+    return [builder.select(builder.icmp_signed("<", row, last), row, last) for row in rows]
 
 
 def _tile(height: int, width: int) -> Any:
@@ -27,9 +47,7 @@ def _tile(height: int, width: int) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         out, left, right = (Matrix(context, builder, signature.args[n], arguments[n]) for n in range(3))
         first, start, add = arguments[3:]
-        last = builder.sub(left.shape[0], first.type(1))
-        rows = [builder.add(first, first.type(n)) for n in range(height)]
-        rows = [builder.select(builder.icmp_signed("<", row, last), row, last) for row in rows]  # repeats the last
+        rows = _rows(builder, first, height, left)
         columns = [builder.add(start, start.type(n * LANES)) for n in range(width)]
         cells = [(row, column) for row in rows for column in columns]
         sums = [cgutils.alloca_once(builder, FLOATS, zfill=True) for _ in cells]
@@ -69,7 +87,7 @@ def product(out: np.ndarray, left: np.ndarray, right: np.ndarray, add: bool) -> 
                 _narrow_tile(out, left, right, i, j, add)
 
 
-@inner
+@_allocating
 def zeros(rows: int, columns: int) -> np.ndarray:
     """A thread's own scratch space. Slices of one shared array were measured to be slower."""
     width = columns + -columns % LANES
@@ -90,11 +108,32 @@ def copy(out: np.ndarray, source: np.ndarray) -> None:
                 store_first(out, i, j, load_first(source, i, j, count), count)
 
 
+@intrinsic
+def _transpose_square(_: Any, out: Any, source: Any, top: Any, left: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        out, source = (Matrix(context, builder, signature.args[n], arguments[n]) for n in range(2))
+        top, left = arguments[2:]
+        rows = [source.load(row, left) for row in _rows(builder, top, LANES, source)]
+        for _ in range(4):  # each round moves one bit of a number's row into its column
+            rows = [
+                builder.shuffle_vector(
+                    rows[n // 2], rows[n // 2 + 8], INTEGERS([k // 2 + k % 2 * 16 + n % 2 * 8 for k in range(LANES)])
+                )
+                for n in range(LANES)
+            ]
+        # Backwards, so that the last row, which those beyond it stand for, ends up with its own values.
+        for row, values in reversed(list(zip(_rows(builder, left, LANES, out), rows, strict=True))):
+            out.store(row, top, values)
+
+    return types.none(out, source, types.intp, types.intp), build
+
+
 @inner
 def transpose(out: np.ndarray, source: np.ndarray) -> None:
-    for i in range(len(source)):
-        for j in range(source.shape[1]):
-            out[_at(j), _at(i)] = source[_at(i), _at(j)]
+    """Both must be padded. `out` has a row for each column of `source`, and its padding repeats its last column."""
+    for top in range(0, len(source), LANES):
+        for left in range(0, len(out), LANES):
+            _transpose_square(out, source, top, left)
 
 
 @inner

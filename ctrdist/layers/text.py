@@ -4,6 +4,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ctrdist.layers.embedded import Document
+from ctrdist.layers.fused_reading import mean_of_rectified
+from ctrdist.layers.operators import can_fuse
+
 
 class WordConvolution(nn.Linear):
     """A convolution along the words, centred on each and zero beyond the document's ends."""
@@ -44,3 +48,10 @@ class Abstraction(nn.Module):
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
         return torch.relu(self.dense(mean_over_words(self.convolution(x).relu(), mask)))
+
+    def read(self, document: Document) -> Tensor:
+        """The same for a document's own words. A CPU then multiplies each distinct word once."""
+        if document.slots is None or not can_fuse(document.vectors) or torch.compiler.is_compiling():
+            return self(document.words, document.mask)
+        weight, bias = self.convolution.weight.unflatten(1, (self.convolution.window, -1)), self.convolution.bias
+        return torch.relu(self.dense(mean_of_rectified(document.vectors, document.slots, document.mask, weight, bias)))

@@ -5,35 +5,30 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from ctrdist.config import Probability
-from ctrdist.layers import Activation, Embedded, Logits
+from ctrdist.layers import Activation, Embedded, Linear, Logits, chosen
+from ctrdist.layers.cross_attention import attended_beside
+from ctrdist.layers.operators import product_type
 from ctrdist.models.rating_tower import require
 from ctrdist.models.tower import DeepConfig, Tower
 from ctrdist.schema import Fields
 
 
 class _Block(nn.Module):
-    """Each item attribute attends over the profile; row kernels then read the result and the attribute as two channels.
-
-    Tensors are (fields, dim, batch): with so few fields, products along the batch beat batched matrix products.
-    """
+    """Each item attribute attends over the profile; row kernels read the result and the attribute as two channels."""
 
     def __init__(self, dim: int, kernels: int | None, *, projects: bool) -> None:
         super().__init__()
-        self.kernels = nn.Linear(2 * dim, kernels) if kernels else None
-        self.projection = nn.Linear(kernels, dim, bias=False) if kernels and projects else None
+        self.kernels = Linear(2 * dim, kernels, rectifies=True) if kernels else None
+        self.projection = Linear(kernels, dim, bias=False) if kernels and projects else None
 
-    def forward(self, attributes: Tensor, profile: Tensor, behaviour: Tensor | float) -> tuple[Tensor, Tensor]:
-        """Returns the block's output, and the next block's attributes."""
-        scores = (attributes.unsqueeze(1) * profile).sum(2) * behaviour
-        attended = (scores.softmax(1).unsqueeze(2) * profile).sum(1)
+    def forward(self, attributes: Tensor, profile: Tensor, behaviour: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns the block's output, and the next block's attributes. Each is (batch, attributes, width)."""
+        channels, (_, count, dim) = attended_beside(attributes, profile, behaviour), attributes.shape
         if self.kernels is None:
-            return attended, attended
-        # Broadcast by `@`, the weights would make torch transpose the whole batch.
-        kernels = self.kernels.weight.expand(len(attributes), -1, -1)
-        output = torch.baddbmm(self.kernels.bias.unsqueeze(1), kernels, torch.cat([attended, attributes], 1)).relu_()
-        if self.projection is None:
-            return output, output
-        return output, torch.bmm(self.projection.weight.expand(len(output), -1, -1), output)
+            return channels[..., :dim], channels[..., :dim]
+        output = self.kernels(channels.flatten(0, 1))
+        following = output if self.projection is None else self.projection(output)
+        return output.unflatten(0, (-1, count)), following.unflatten(0, (-1, count))
 
 
 class ACCDN(Tower):
@@ -51,7 +46,7 @@ class ACCDN(Tower):
         convolution: bool = True
         products: bool = False
 
-    learns_pooling = True
+    learns_pooling = takes_rounded = True
     search_space: ClassVar[dict[str, Any]] = {"blocks": [1, 2, 3], "kernels": [8, 16, 32], "products": [False, True]}
 
     def __init__(self, config: Config, fields: Fields, outputs: int) -> None:
@@ -79,12 +74,12 @@ class ACCDN(Tower):
 
     def forward(self, x: Embedded) -> Tensor:
         """Maps vectors (batch, fields, dim) and the match (batch,) to logits (batch, outputs)."""
-        columns = x.vectors.flatten(1).T.contiguous().unflatten(0, x.vectors.shape[1:])
-        profile, attributes = columns[self.profile], columns[self.attributes]
+        profile, attributes = chosen(x.vectors, self.profile), chosen(x.vectors, self.attributes)
         parts = [profile, attributes] * self.skip
-        products = [profile.sum(0) * attributes.sum(0)] * self.products
+        products = [profile.sum(1) * attributes.sum(1)] if self.products else []
+        behaviour = x.values["match"] if self.behaviour else x.weights.new_ones(profile.shape[0])
         for block in self.blocks:
-            output, attributes = block(attributes, profile, x.values["match"] if self.behaviour else 1.0)
+            output, attributes = block(attributes, profile, behaviour)
             parts.append(output)
-        hidden = self.mlp(torch.cat([*(part.flatten(0, 1) for part in parts), *products]).T)
-        return self.logits(torch.cat([hidden, *(each.T for each in products)], 1))
+        joined = torch.cat([part.flatten(1).to(product_type(profile)) for part in (*parts, *products)], 1)
+        return self.logits(self.mlp(joined), *products)

@@ -1,9 +1,9 @@
-import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from ctrdist.config import Probability
 from ctrdist.layers import Dropout, Embedded, Logits, Pairs
+from ctrdist.layers.pair_attention import attend_to_pairs
 from ctrdist.models.tower import EmbeddingConfig, Tower
 from ctrdist.schema import Fields
 
@@ -29,9 +29,5 @@ class AFM(Tower):
 
     def forward(self, x: Embedded) -> Tensor:
         """Maps vectors (batch, fields, dim) to logits (batch, outputs)."""
-        first, second = self.pairs.sides(x.vectors)
-        products = first * second  # (pairs, dim, batch)
-        attention, score = (layer.weight.expand(len(products), -1, -1) for layer in (self.attention, self.score))
-        hidden = torch.baddbmm(self.attention.bias.unsqueeze(1), attention, products).relu_()
-        pooled = (products * torch.bmm(score, hidden).softmax(0)).sum(0).T
-        return x.first_order + self.logits(self.dropout(pooled.contiguous()))
+        pooled = attend_to_pairs(x.vectors, self.pairs, self.attention, self.score)
+        return x.first_order + self.logits(self.dropout(pooled))

@@ -3,7 +3,7 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from ctrdist.config import SIDES
-from ctrdist.layers import Dropout, Embedded, Logits, ScalarPairs
+from ctrdist.layers import Dropout, Embedded, Logits, ScalarPairs, chosen
 from ctrdist.layers.text import Abstraction, WordConvolution, pair_means
 from ctrdist.models.rating_tower import TextConfig, TextTower
 from ctrdist.schema import Fields
@@ -55,5 +55,5 @@ class CARL(TextTower):
             weights = mean.exp() * mask
             weights = weights * (mask.sum(1, keepdim=True) / weights.sum(1, keepdim=True).clamp_min(1e-6))
             vectors.append(abstraction(features * weights.unsqueeze(2), mask))
-        parts = torch.stack([self.of_reviews(*vectors), self.of_ids(*x.vectors[:, self.keys].unbind(1))])
+        parts = torch.stack([self.of_reviews(*vectors), self.of_ids(*chosen(x.vectors, self.keys).unbind(1))])
         return self.with_biases((parts.softmax(0) * parts).sum(0), x)

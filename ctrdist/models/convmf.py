@@ -1,6 +1,6 @@
 from torch import Tensor, nn
 
-from ctrdist.layers import Dropout, Embedded
+from ctrdist.layers import Dropout, Embedded, chosen
 from ctrdist.layers.text import WordConvolution
 from ctrdist.models.rating_tower import TextConfig, TextTower
 from ctrdist.schema import Fields
@@ -20,7 +20,7 @@ class ConvMF(TextTower):
 
     def forward(self, x: Embedded) -> Tensor:
         """Maps vectors (batch, fields, dim) and the item's document to logits (batch, outputs)."""
-        document, (user, offset) = x.documents["item"], x.vectors[:, self.keys].unbind(1)
+        document, (user, offset) = x.documents["item"], chosen(x.vectors, self.keys).unbind(1)
         strongest = (self.convolution(document.words).relu() * document.mask.unsqueeze(2)).max(1).values
         item = self.dropout(document.for_rows(self.dense(strongest).tanh())) + offset
         return self.with_biases((user * item).sum(1, keepdim=True), x)

@@ -3,7 +3,7 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from ctrdist.config import SIDES
-from ctrdist.layers import MLP, Dropout, Embedded, Logits, ScalarPairs
+from ctrdist.layers import MLP, Dropout, Embedded, Logits, ScalarPairs, chosen
 from ctrdist.layers.text import Abstraction, WordConvolution, pair_means
 from ctrdist.models.rating_tower import TextConfig, TextTower
 from ctrdist.schema import Fields
@@ -43,5 +43,5 @@ class DAML(TextTower):
             abstraction(features * (mean * mask).unsqueeze(2), mask)
             for abstraction, features, mean, mask in zip(self.abstractions, words, means, masks, strict=True)
         ]
-        z = self.dropout(torch.cat(vectors, 1) + x.vectors[:, self.keys].flatten(1))
+        z = self.dropout(torch.cat(vectors, 1) + chosen(x.vectors, self.keys).flatten(1))
         return self.with_biases(self.logits(torch.cat([z, self.mlp(self.pairs(z))], 1)), x)

@@ -4,7 +4,7 @@ import torch
 from pydantic import PositiveInt, model_validator
 from torch import Tensor, nn
 
-from ctrdist.layers import MLP, Embedded, Logits, MatrixCross, Pairs
+from ctrdist.layers import MLP, Embedded, Logits, MatrixCross, Pairs, chosen
 from ctrdist.models.tower import DeepConfig, Tower
 from ctrdist.schema import Fields
 
@@ -47,7 +47,7 @@ class DLRM(Tower):
         """Maps vectors (batch, fields, dim) to logits (batch, outputs)."""
         bottom, sparse = self.constant.expand(x.vectors.shape[0], -1), x.vectors
         if self.bottom is not None:
-            bottom, sparse = self.bottom(x.vectors[:, self.dense].flatten(1)), x.vectors[:, self.sparse]
+            bottom, sparse = self.bottom(chosen(x.vectors, self.dense).flatten(1)), chosen(x.vectors, self.sparse)
         vectors = torch.cat([bottom.unsqueeze(1), sparse], 1)
         if self.cross is not None:
             return self.logits(self.top(self.cross(vectors.flatten(1))))

@@ -4,7 +4,7 @@ import torch
 from pydantic import PositiveInt, model_validator
 from torch import Tensor, nn
 
-from ctrdist.layers import MLP, Embedded, Logits
+from ctrdist.layers import MLP, Embedded, Logits, chosen
 from ctrdist.layers.refinement import Sizes
 from ctrdist.models.tower import DeepConfig, Tower, positions_of
 from ctrdist.schema import Fields
@@ -21,7 +21,7 @@ class _Gate(nn.Module):
         self.scales = nn.Linear(self.mlp.width, fields * dim)
 
     def forward(self, vectors: Tensor) -> Tensor:
-        given = vectors[:, self.context].flatten(1) if self.constant is None else self.constant
+        given = chosen(vectors, self.context).flatten(1) if self.constant is None else self.constant
         return vectors.flatten(1) * (2 * self.scales(self.mlp(given)).sigmoid())
 
 

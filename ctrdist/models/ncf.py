@@ -2,7 +2,7 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
-from ctrdist.layers import Embedded, Logits
+from ctrdist.layers import Embedded, Logits, chosen
 from ctrdist.models.rating_tower import key_positions
 from ctrdist.models.tower import DeepConfig, Tower
 from ctrdist.schema import Fields
@@ -26,6 +26,6 @@ class NCF(Tower):
 
     def forward(self, x: Embedded) -> Tensor:
         """Maps vectors (batch, fields, 2, dim) to logits (batch, outputs)."""
-        factors, deep = x.vector_sets[:, self.keys].unbind(2)
+        factors, deep = chosen(x.vector_sets, self.keys).unbind(2)
         user, item = factors.unbind(1)
         return self.logits(torch.cat([user * item, self.mlp(deep.flatten(1))], 1))

@@ -1,6 +1,6 @@
 from torch import Tensor
 
-from ctrdist.layers import Embedded, pairwise_sum
+from ctrdist.layers import Embedded, chosen, pairwise_sum
 from ctrdist.models.rating_tower import key_positions
 from ctrdist.models.tower import EmbeddingConfig, Tower
 from ctrdist.schema import Fields
@@ -17,4 +17,4 @@ class PMF(Tower):
 
     def forward(self, x: Embedded) -> Tensor:
         """Maps vectors (batch, fields, dim) to logits (batch, outputs)."""
-        return pairwise_sum(x.vectors[:, self.keys]).expand(-1, self.outputs)
+        return pairwise_sum(chosen(x.vectors, self.keys)).expand(-1, self.outputs)

@@ -1,4 +1,4 @@
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, cast
 
 import torch
 from pydantic import Field, PositiveInt
@@ -78,7 +78,8 @@ class RPDFM(TextTower):
         """Maps both documents to logits (batch, outputs)."""
         documents = (x.documents[side] for side in SIDES)
         read = [
-            each.for_rows(reader(each.words, each.mask)) for each, reader in zip(documents, self.readers, strict=True)
+            each.for_rows(cast(Abstraction, reader).read(each))
+            for each, reader in zip(documents, self.readers, strict=True)
         ]
         user, item = self.dropout(torch.cat(read, 1)).chunk(2, 1)
         m = torch.stack([user * item, user, item], 1)

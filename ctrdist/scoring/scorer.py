@@ -33,7 +33,8 @@ _ROWS_ON_A_CPU = 2048  # outside training, the allocator would map larger activa
 class Scorer:
     def __init__(self, network: Network, tables: RowSource, task: Task, encoder: Encoder) -> None:
         self.network, self._tables, self.task, self.encoder = network, tables, task, encoder
-        self._embedder = Embedder(network, tables)
+        reviews = encoder.log.reviews if encoder.log else None
+        self.embedder = Embedder(network, tables, reviews.vectors if reviews else None)
         self.pairer = Pairer(encoder, network.tower.documents) if encoder.log else None
         # Large batches save little on wide rows, and would leave the processor's cache.
         self._blocks = 4 if len(network.fields) * network.row_shape.width <= _NARROW_ROW else 1
@@ -68,12 +69,12 @@ class Scorer:
 
     def forward(self, described: Rows) -> np.ndarray:
         """The outputs for one batch of rows that already have the log's features."""
-        return self._run(self._embedder.plan(described))
+        return self._run(self.embedder.plan(described))
 
     @torch.no_grad()
     def embedded(self, rows: Rows) -> Embedded:
         """What the network would be given for these rows."""
-        return self._embedder(self._plan(rows))
+        return self.embedder(self._plan(rows))
 
     def evaluate(self, rows: RowSet, workers: Workers, meter: Meter) -> Metrics:
         """Exact metrics over all rows. Each worker scores a share, and all get the result."""
@@ -99,13 +100,13 @@ class Scorer:
         return np.concatenate(outputs), Rows.concat(truths)
 
     def _plan(self, rows: Rows) -> Lookup:
-        return self._embedder.plan(self.described(rows))
+        return self.embedder.plan(self.described(rows))
 
     @torch.no_grad()
     def _run(self, lookup: Lookup) -> np.ndarray:
         if self.network.training:
             self.network.eval()
-        return self.network(self._embedder(lookup)).cpu().numpy()
+        return self.network(self.embedder(lookup)).cpu().numpy()
 
 
 def measure(task: Task, outputs: np.ndarray, truth: Rows) -> Metrics:

@@ -14,7 +14,7 @@ from torch import Tensor
 from ctrdist.config import Config
 from ctrdist.data.batches import Batch
 from ctrdist.data.preparation import Store
-from ctrdist.embeddings.embedder import Embedder, Lookup, to_device
+from ctrdist.embeddings.embedder import Lookup, to_device
 from ctrdist.embeddings.layout import RowLayout
 from ctrdist.embeddings.tables import Tables
 from ctrdist.hashing import salt
@@ -64,7 +64,6 @@ class Learner:
         self._state.attach(self.network)
         layout = RowLayout(schema, self.network.row_shape)
         self.tables = Tables(layout, config.tables, config.train.seed, workers, cached)
-        self._embedder = Embedder(self.network, self.tables)
         self.scorer = Scorer(self.network, self.tables, self.task, store.encoder())
         self._sampler = Sampler(self.network, self.scorer.pairer, config.train, self.task.labels)
 
@@ -96,7 +95,7 @@ class Learner:
         if drawn.weights is not None:  # scaled to a mean of 1, so that rates and penalties keep their meaning
             weights = to_device(drawn.weights / self._mean_weight, self._workers.device)
         seed = int(salt("torch", self._config.seed, step, batch.span.start))
-        return StepInput(batch, self._embedder.plan(drawn.rows), labels, weights, row_keys, seed)
+        return StepInput(batch, self.scorer.embedder.plan(drawn.rows), labels, weights, row_keys, seed)
 
     def step(self, given: StepInput, rate_factor: float, upcoming: StepInput | None = None) -> Tensor:
         """Updates every weight by the global batch's mean loss, and returns this worker's part of the summed loss."""
@@ -104,7 +103,7 @@ class Learner:
         self._enter(given)
         self.remember([given])
         self.tables.begin_step(rate_factor)
-        embedded = self._embedder(given.lookup, rounded=self._config.precision == "bfloat16")
+        embedded = self.scorer.embedder(given.lookup, rounded=self._config.precision == "bfloat16")
         if upcoming:
             self.tables.announce(upcoming.lookup)
         # Compiling again for an epoch's short last batch would cost more than it saves.
@@ -181,7 +180,7 @@ class Learner:
                 self._enter(given)
                 self._state.momentum = given.batch.size / rows
                 with torch.no_grad():
-                    self.network(self._embedder(given.lookup))
+                    self.network(self.scorer.embedder(given.lookup))
             self._state.momentum = usual
             yield
         for buffer, kept in zip(self._statistics, running, strict=True):

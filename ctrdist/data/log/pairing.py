@@ -19,7 +19,6 @@ from ctrdist.data.rows import (
     NUMBERS,
     SCALES,
     VECTOR,
-    WORDS,
     Column,
     Ragged,
     Rows,
@@ -49,7 +48,7 @@ class Pairer:
                 if field.side == side
                 for prefix in (LIST, SCALES, VECTOR)
             ]
-            + [DOCUMENT + side, WORDS + side]
+            + [DOCUMENT + side]
             for side in KEY
         }
 
@@ -115,7 +114,7 @@ class Pairer:
         assert self.log.reviews is not None
         feature = self._source.features[str(self._source.named("reviews"))]
         codes = self.log.reviews.documents(self.log.timelines[side], owners, own, feature)
-        return {DOCUMENT + side: self.log.reviews.vectors.take(codes, 0), WORDS + side: codes > 0}
+        return {DOCUMENT + side: codes}
 
     def _listed(self, rows: Rows, feature: str) -> Ragged:
         if feature in self._single:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ctrdist.config.job import LOSSES
 from ctrdist.data.reading.chunk import Chunk
-from ctrdist.data.rows import DOCUMENT, IDS, LIST, NUMBERS, SCALES, VECTOR, WORDS, Rows
+from ctrdist.data.rows import DOCUMENT, IDS, LIST, NUMBERS, SCALES, VECTOR, Rows
 from ctrdist.errors import DataError
 from ctrdist.progress import Meter
 from ctrdist.scoring.scorer import Scorer, measure
@@ -36,7 +36,7 @@ def _columns_of_fields(scorer: Scorer) -> dict[str, dict[str, int | None]]:
         else:
             columns[field.name] = dict.fromkeys(prefix + field.name for prefix in (LIST, SCALES, VECTOR))
     for side in scorer.network.tower.documents:
-        columns[f"the {side}'s reviews"] = dict.fromkeys([DOCUMENT + side, WORDS + side])
+        columns[f"the {side}'s reviews"] = {DOCUMENT + side: None}
     return columns
 
 
