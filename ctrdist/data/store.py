@@ -1,8 +1,8 @@
 """Named sets of rows on disk, as LMDB environments of column blocks.
 
-A set is a split (train, valid, test) or a side table; the format does not tell them apart. Each set is a list of
-parts. A part is one LMDB file, written once, whose key is a block's number and whose value is its columns as
-safetensors. Every block of a part but the last has BLOCK_ROWS rows.
+A set is a split (train, valid, test), and a list of parts. A part is one LMDB file, written once, whose key is a
+block's number and whose value is its columns as safetensors.
+Every block of a part but the last has BLOCK_ROWS rows.
 """
 
 import threading
