@@ -10,9 +10,12 @@ import torch
 from torch import nn
 
 from ctrdist.embeddings.gathering import gather
-from ctrdist.layers import FieldAwarePairs, FieldMatrices, Linear, Logits, Pairs, SelfAttention
+from ctrdist.layers import Document, FieldAwarePairs, FieldMatrices, Linear, Logits, Pairs, SelfAttention
 from ctrdist.layers.bilinear import joined_pairs
+from ctrdist.layers.cross_attention import attended_beside
 from ctrdist.layers.operators import can_fuse
+from ctrdist.layers.pair_attention import attend_to_pairs
+from ctrdist.layers.text import Abstraction
 from ctrdist.layers.threads import in_threads
 
 
@@ -194,16 +197,69 @@ def test_compiled_models_use_the_kernels():
     torch.testing.assert_close(*([out, *torch.autograd.grad(out, inputs, mix)] for out in (found, expected)))
 
 
+def plain_and_fused(layer, x):
+    with mock.patch("torch.compiler.is_exporting", return_value=True):
+        expected = value_and_gradients(layer, x)
+    for found, wanted in zip(value_and_gradients(layer, x), expected, strict=True):
+        size = max(wanted.abs().max().item(), 1e-2)
+        torch.testing.assert_close(found, wanted, rtol=0, atol=size * 1e-4)
+
+
+def pair_attention_case(batch, fields, dim, units):
+    pairs, layers = Pairs(fields), nn.ModuleList([nn.Linear(dim, units), nn.Linear(units, 1, bias=False)])
+    return Calling(lambda x: attend_to_pairs(x, pairs, *layers), layers), torch.randn(batch, fields, dim)
+
+
+def cross_attention_case(batch, queries, keys, dim):
+    scales = torch.randn(batch)
+    layer = Calling(lambda x: attended_beside(x[:, :queries], x[:, queries:], scales))
+    return layer, torch.randn(batch, queries + keys, dim)
+
+
+def reading_case(documents, longest, filters, window):
+    reader, vectors = Abstraction(5, filters, window, 7), torch.randn(9, 5) * (torch.arange(9) > 0).unsqueeze(1)
+    mask = torch.arange(longest) < (torch.arange(documents) % (longest + 1)).flip(0).unsqueeze(1)
+    document = Document(vectors, mask, slots=torch.randint(1, 9, mask.shape) * mask)
+    reader.dense = nn.Identity()  # torch's own product rounds differently with the number of threads
+    return Calling(lambda x: x * reader.read(document), reader), torch.randn(documents, filters)
+
+
+@pytest.mark.parametrize(
+    ("make", "sizes"),
+    [
+        *((pair_attention_case, sizes) for sizes in [(37, 7, 10, 16), (1, 2, 1, 1), (16, 4, 33, 3), (3, 5, 16, 21)]),
+        *((cross_attention_case, sizes) for sizes in [(37, 2, 6, 32), (1, 1, 1, 1), (17, 19, 3, 5), (5, 3, 20, 21)]),
+        *((reading_case, sizes) for sizes in [(13, 11, 50, 3), (2, 1, 1, 5), (7, 6, 16, 4), (4, 3, 17, 1)]),
+    ],
+)
+def test_the_kernels_of_afm_accdn_and_rpdfm_match_plain_torch(make, sizes):
+    plain_and_fused(*make(*sizes))
+
+
+def test_attention_over_pairs_survives_scores_whose_exponentials_overflow():
+    layer, x = pair_attention_case(20, 6, 4, 8)
+    with mock.patch("torch.compiler.is_exporting", return_value=True):
+        expected = layer(30 * x)
+    torch.testing.assert_close(layer(30 * x), expected, rtol=1e-2, atol=1e-2)
+
+
 def test_results_are_the_same_with_any_threads_and_off_the_main_one():
     attention = SelfAttention(6, 8, 2), torch.randn(150, 7, 6, requires_grad=True), None, torch.randn(150, 7, 8)
     products, bilinear = field_aware_case(37, 7), bilinear_case(37, 7, 3)
     table, slots = torch.randn(30, 8, requires_grad=True), torch.randint(30, (150, 7), dtype=torch.int32)
     logits, pairs = Logits(21, 2), Pairs(7)
     chain = Calling(lambda rows: logits(pairs.inner(gather(rows, slots, 8).vectors)), logits)
+    others = (
+        (chain, table),
+        pair_attention_case(50, 4, 3, 5),
+        cross_attention_case(50, 2, 3, 4),
+        reading_case(9, 6, 40, 3),
+    )
 
     def results(threads):
         torch.set_num_threads(threads)
-        return attended(*attention) + multiplied(*products) + joined(*bilinear) + value_and_gradients(chain, table)
+        found = attended(*attention) + multiplied(*products) + joined(*bilinear)
+        return found + [each for case in others for each in value_and_gradients(*case)]
 
     with ThreadPoolExecutor(1) as pool:
         for found in (results(2), results(5), pool.submit(results, 3).result()):

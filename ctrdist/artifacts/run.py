@@ -26,15 +26,19 @@ _AUTOMATIC = {
     "tables.dense_boost",
     "train.ranked_users",
 }
+FOR_SPEED = ("train.compile", "train.cuda_graphs")
+"""Settings that may change while a run or a sweep goes on."""
 
 
 def identity(config: Config) -> dict[str, Any]:
     """The settings that decide what a run learns, by dotted key, but for those still on `auto`."""
     sections = config.model_dump(mode="json", include={"model", "train", "tables"})
-    del sections["train"]["compile"], sections["train"]["warm_start"]  # what counts is that model, not where it lies
+    del sections["train"]["warm_start"]  # what counts is that model, not where it lies
     settings = {f"{section}.{key}": value for section, values in sections.items() for key, value in values.items()}
     return {"task": config.task} | {
-        key: value for key, value in settings.items() if value is not None or key not in _AUTOMATIC
+        key: value
+        for key, value in settings.items()
+        if key not in FOR_SPEED and (value is not None or key not in _AUTOMATIC)
     }
 
 

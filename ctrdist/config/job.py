@@ -45,11 +45,14 @@ class TrainConfig(Settings):
     warm_factor: Auto[PositiveFloat] = None
     precision: Auto[Literal["float32", "bfloat16"]] = None
     compile: Auto[bool] = None
+    cuda_graphs: bool = False
 
     @model_validator(mode="after")
     def _options_agree(self) -> Self:
         if self.warm_factor and not self.warm_start:
             raise ValueError("warm_factor needs warm_start")
+        if self.cuda_graphs and self.compile is False:
+            raise ValueError("cuda_graphs needs compile to be true or auto")
         return self
 
 

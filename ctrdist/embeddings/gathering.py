@@ -79,7 +79,7 @@ def _backward(
         owned = 0
         for field in range(fields):
             mine[np.uint64(owned)] = field
-            owned += np.uint32(slots[row, field] - first) < np.uint32(stop - first)
+            owned += int(np.uint32(slots[row, field] - first) < np.uint32(stop - first))
         for j in range(0, cut, LANES):
             count = cut - j
             total = factor = repeated(0)

@@ -9,6 +9,7 @@ from torch import Tensor
 from ctrdist.config import TablesConfig
 from ctrdist.layers.lanes import LANES, load_first, repeated, store_first, summed
 from ctrdist.layers.matrices import kernel
+from ctrdist.layers.operators import can_fuse
 from ctrdist.layers.threads import in_threads
 
 
@@ -41,7 +42,7 @@ def _step_rows(
 
 def add_rows(held: Tensor, rows: Tensor, values: Tensor) -> None:
     """On CPU the rows must be distinct."""
-    if held.is_cpu:
+    if can_fuse(held):
         in_threads(
             _step_rows, held, held.new_empty(0), rows, values, -1.0, 0.0, work=len(rows) * max(held.shape[1], LANES)
         )
@@ -69,7 +70,7 @@ class LocalRows:
         return self.held.index_select(0, rows)
 
     def update(self, gradient: Tensor) -> None:
-        if not self.held.is_cpu:
+        if not can_fuse(self.held):
             return self._update_on_device(gradient)
         sums, work = self.held.new_empty(0) if self.accumulators is None else self.accumulators, 4 * gradient.numel()
         return in_threads(_step_rows, self.held, sums, self._rows, gradient, self._rate, self._eps, work=work)

@@ -73,7 +73,9 @@ def _tile(height: int, width: int) -> Any:
 
 # AVX-512 has registers for 32 lanes of 16, and AVX2 for 8.
 _HEIGHT, _WIDTH = (10, 2) if "avx512f" in FEATURES else (5, 1)
+_SHORT = 4
 _wide_tile, _narrow_tile = _tile(_HEIGHT, _WIDTH), _tile(_HEIGHT, 1)
+_short_wide_tile, _short_narrow_tile = _tile(_SHORT, _WIDTH), _tile(_SHORT, 1)
 
 
 @inner
@@ -81,10 +83,13 @@ def product(out: np.ndarray, left: np.ndarray, right: np.ndarray, add: bool) -> 
     """out = left @ right, or +=. Only `left` may be transposed. The others are read and written in whole lanes."""
     for i in range(0, len(left), _HEIGHT):
         for j in range(0, right.shape[1], _WIDTH * LANES):
-            if _WIDTH > 1 and right.shape[1] - j > LANES:
-                _wide_tile(out, left, right, i, j, add)
+            wide = _WIDTH > 1 and right.shape[1] - j > LANES
+            if len(left) - i > _SHORT:
+                _wide_tile(out, left, right, i, j, add) if wide else _narrow_tile(out, left, right, i, j, add)
             else:
-                _narrow_tile(out, left, right, i, j, add)
+                _short_wide_tile(out, left, right, i, j, add) if wide else _short_narrow_tile(
+                    out, left, right, i, j, add
+                )
 
 
 @_allocating

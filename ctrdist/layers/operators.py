@@ -1,12 +1,12 @@
 """When CPU kernels are used, and how compiled models come to use them too."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
-F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
 
 
 def can_fuse(x: Tensor) -> bool:
@@ -20,16 +20,16 @@ def product_type(x: Tensor) -> torch.dtype:
     return torch.get_autocast_dtype(x.device.type) if x.is_cpu and torch.is_autocast_enabled("cpu") else x.dtype
 
 
-def operator(name: str, fake: Callable[..., Any]) -> Callable[[F], F]:
+def operator(name: str, fake: Callable[..., Any]) -> Callable[[Callable[..., T]], Callable[..., T]]:
     """Makes a function a custom operator for torch.compile, to which `fake` gives the results' shapes.
 
     Eager calls go straight to the function: the first call of any custom operator takes seconds, for its imports.
     """
 
-    def wrap(function: F) -> F:
+    def wrap(function: Callable[..., T]) -> Callable[..., T]:
         opaque = torch.library.custom_op(f"ctrdist::{name}", function, mutates_args=())
         opaque.register_fake(fake)
-        return cast(F, lambda *given: opaque(*given) if torch.compiler.is_compiling() else function(*given))
+        return lambda *given: opaque(*given) if torch.compiler.is_compiling() else function(*given)
 
     return wrap
 

@@ -3,6 +3,7 @@
 from typing import Protocol
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from ctrdist.config.job import LOSSES
@@ -40,10 +41,10 @@ class Task(Protocol):
     def metrics(self, outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray | None = None) -> Metrics: ...
 
 
-def make_task(name: str | None, schema: Schema, negatives: int | None) -> Task:
+def make_task(name: str | None, schema: Schema, negatives: int | None, device: torch.device | None = None) -> Task:
     if (ratings := schema.ratings) is None:
         return Clicks(schema.labels) if schema.labels else Click()
-    return Grades(ratings, negatives or 0) if name == "grades" else Rating(ratings)
+    return Grades(ratings, negatives or 0, device) if name == "grades" else Rating(ratings)
 
 
 def merit(metrics: Metrics, monitor: str) -> float:

@@ -76,7 +76,7 @@ class Grades:
     labels: tuple[str, ...] = ()
     headline: tuple[str, ...] = ("mse", "logloss")
 
-    def __init__(self, ratings: Ratings, negatives: int) -> None:
+    def __init__(self, ratings: Ratings, negatives: int, device: torch.device | None = None) -> None:
         if not ratings.grades:
             raise ConfigError(f"there are over {MAX_GRADES} different ratings, too many for grades; set task=rating")
         self._grades, self._samples = np.array(ratings.grades, np.float32), negatives > 0
@@ -85,9 +85,13 @@ class Grades:
         slopes = 1 + (0.2 if negatives else 1.0) * (2.5 * self._worth - 1.5)
         priors = np.log(np.array(ratings.counts) / sum(ratings.counts) / max(negatives, 1))
         self._constants = torch.from_numpy(np.array([self._grades, slopes, priors], np.float32))
+        self._on_device = self._constants.to(device)  # a copy in each step would make the host wait
+
+    def _constants_for(self, tensor: Tensor) -> Tensor:
+        return self._constants if tensor.is_cpu else self._on_device.to(tensor.device)
 
     def _logits(self, outputs: Tensor, *, with_unseen: bool) -> Tensor:
-        _, slopes, priors = self._constants.to(outputs.device)
+        _, slopes, priors = self._constants_for(outputs)
         logits = torch.addcmul(priors, slopes, outputs)
         return functional.pad(logits, (0, 1)) if with_unseen else logits
 
@@ -100,7 +104,7 @@ class Grades:
         return 0.0
 
     def loss_sum(self, outputs: Tensor, labels: Tensor, weights: Tensor | None) -> Tensor:
-        classes = torch.bucketize(labels.nan_to_num(math.inf), self._constants[0].to(labels.device))
+        classes = torch.bucketize(labels.nan_to_num(math.inf), self._constants_for(labels)[0])
         logits = self._logits(outputs, with_unseen=self._samples)
         return _weighted_sum(functional.cross_entropy(logits, classes, reduction="none"), weights)
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from ctrdist.config import Config, ModelChoice
 from ctrdist.config.job import RANKING_METRICS
 from ctrdist.data.encoding.encoder import Lineage
-from ctrdist.errors import InstallError
+from ctrdist.errors import ConfigError, InstallError
 from ctrdist.models import EmbeddingConfig, Tower, choose_tower
 from ctrdist.schema import Fields, Schema
 from ctrdist.training.machines import Machine, room
@@ -23,7 +23,9 @@ _STRONGEST_L2 = 0.02  # much beyond this, embeddings never leave zero
 def resolve_hardware(config: Config, machines: Sequence[Machine], earlier_precision: str | None = None) -> Config:
     """Checks the model's options, and fills in them, the task and the precision. It needs the device, and no data."""
     config, (_, options) = config.with_task(), choose_tower(config.model)
-    if config.train.compile and not _all_have("compiler", config, machines):
+    if config.train.cuda_graphs and (config.cluster.device, config.cluster.workers) != ("cuda", 1):
+        raise ConfigError("train.cuda_graphs needs one worker on a GPU; set it to false")
+    if (config.train.compile or config.train.cuda_graphs) and not _all_have("compiler", config, machines):
         raise InstallError("train.compile needs a C++ compiler and Python's headers; install them, or set it to auto")
     precision = (
         config.train.precision
@@ -52,7 +54,7 @@ def resolve_for_data(
     automatic = {
         "train": {
             "batch_size": min(max(2 ** round(math.log2(in_all / 128)), 32), 4096),
-            "compile": compiles and _all_have("compiler", config, machines),
+            "compile": (compiles or config.train.cuda_graphs) and _all_have("compiler", config, machines),
             "warm_factor": config.train.warm_start and max(round(1 - earlier / in_all, 3), _LEAST_WARM_FACTOR),
             "ranked_users": _ranked_users(config, tower, schema),
         },

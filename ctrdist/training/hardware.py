@@ -9,11 +9,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
+from typing import TypeVar
 
 import psutil
 import torch
 
+from ctrdist.data.threads import prefetch
 from ctrdist.layers.threads import on_each_thread
+from ctrdist.workers import Workers
+
+T = TypeVar("T")
 
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -2, -3, -4
 _USUAL_MMAP_MAX = 65536
@@ -36,6 +41,12 @@ def has_compiler(device: str) -> bool:
 def processor_name() -> str:
     name = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
     return f"{name} ({torch.backends.cpu.get_cpu_capability()}, {os.cpu_count()} cores)"
+
+
+def read_ahead(items: Iterator[T], workers: Workers) -> Iterator[T]:
+    """On a thread, if there are waits or a spare core for it. Otherwise it would only hold up one of torch's."""
+    busy = workers.size == 1 and workers.device.type == "cpu" and torch.get_num_threads() >= (os.cpu_count() or 1)
+    return items if busy else prefetch(items)
 
 
 def memory_in_use(device: torch.device) -> dict[str, int]:

@@ -54,7 +54,7 @@ class Learner:
         self._config, self._workers = config.train, workers
         self._decay_per_step = config.tables.decay / steps_per_epoch
         tower, options = choose_tower(config.model)
-        self.task = make_task(config.task, schema, config.train.negatives)
+        self.task = make_task(config.task, schema, config.train.negatives, workers.device)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(config.train.seed)
             self.network = Network(tower, options, schema, self.task.outputs).to(workers.device)
@@ -85,7 +85,8 @@ class Learner:
         self._recent: deque[StepInput] = deque(maxlen=_BATCHES_FOR_STATISTICS if norms else 0)
         self._full_batch_loss: Callable[[Embedded, Tensor, Tensor | None], Tensor] = self._loss_sum
         if config.train.compile:
-            self._full_batch_loss = torch.compile(self._loss_sum, dynamic=False)
+            mode = "reduce-overhead" if config.train.cuda_graphs else None
+            self._full_batch_loss = torch.compile(self._loss_sum, dynamic=False, mode=mode)
 
     def prepare(self, batch: Batch, step: int) -> StepInput:
         """The work for a step that needs no weights, and so can run ahead."""
@@ -100,6 +101,8 @@ class Learner:
     def step(self, given: StepInput, rate_factor: float, upcoming: StepInput | None = None) -> Tensor:
         """Updates every weight by the global batch's mean loss, and returns this worker's part of the summed loss."""
         batch, state = given.batch, self._state
+        if self._config.cuda_graphs:
+            torch.compiler.cudagraph_mark_step_begin()
         self._enter(given)
         self.remember([given])
         self.tables.begin_step(rate_factor)
@@ -129,7 +132,7 @@ class Learner:
         if self.tables.dense_rows:
             self._tables_optimizer.step([self._tables_gradient], rate * self._boost)
         self._average.update()
-        return loss.detach()
+        return loss.detach().clone()  # the next replay of a CUDA graph writes over its outputs
 
     def waits(self) -> float:
         """The seconds spent so far in exchanges with other workers."""
@@ -197,11 +200,13 @@ class Learner:
 
     def _loss_sum(self, embedded: Embedded, labels: Tensor, weights: Tensor | None) -> Tensor:
         with torch.autocast(self._workers.device.type, torch.bfloat16, enabled=self._config.precision == "bfloat16"):
-            members = self.network.members(embedded) + self._sampling_shift
+            members = self.network.members(embedded)
+        if self._sampling_shift:
+            members = members + self._sampling_shift
         if self.network.tower.staged:
             *earlier, last = (self.task.loss_sum(member, labels, weights) for member in members)
             return last + sum(loss - loss.detach() for loss in earlier)  # they train, but only the output's is reported
-        outputs = members.mean(0)
+        outputs = members.mean(0) if len(members) > 1 else members.squeeze(0)
         loss = self.task.loss_sum(outputs, labels, weights)
         if len(members) > 1:
             loss = loss + sum(self.task.divergence_sum(member, outputs.detach(), weights) for member in members)

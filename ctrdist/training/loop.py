@@ -18,14 +18,13 @@ from ctrdist.artifacts.storage import Objects, reach
 from ctrdist.config import Config
 from ctrdist.data.batches import Shuffler
 from ctrdist.data.preparation import Store
-from ctrdist.data.threads import prefetch
 from ctrdist.errors import RunError, StoppedError
 from ctrdist.progress import Meter, Note, Progress, Validated, silent
 from ctrdist.scoring.ranker import PAIR_COLUMNS, Ranker
 from ctrdist.scoring.scorer import DIVERGED
 from ctrdist.tasks import Metrics, merit
 from ctrdist.training.defaults import users_in_a_validation
-from ctrdist.training.hardware import memory_in_use, thrifty, tuned_process
+from ctrdist.training.hardware import memory_in_use, read_ahead, thrifty, tuned_process
 from ctrdist.training.learner import Learner, StepInput
 from ctrdist.training.link import Link
 from ctrdist.training.memory import footprint_on
@@ -177,7 +176,7 @@ class _Training:
         checks = validation_steps(steps, self._config.train.validations_per_epoch)
         epoch, done = divmod(at.steps, steps)
         meter = Meter(f"Epoch {epoch + 1}/{self._config.train.epochs}", self._progress)
-        inputs = self._pace.timing(prefetch(self._inputs(at.steps, (epoch + 1) * steps)))
+        inputs = self._pace.timing(read_ahead(self._inputs(at.steps, (epoch + 1) * steps), self._workers))
         self._pace.resume()
         for step, (given, upcoming) in enumerate(_with_next(inputs), done + 1):
             overdue = time.perf_counter() - self._checkpointed >= (settings.every_seconds or math.inf)

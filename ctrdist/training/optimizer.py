@@ -5,6 +5,7 @@ Torch's classes add a third of a millisecond to each step, and seconds of import
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -35,16 +36,16 @@ class DenseOptimizer:
 
 
 def _stepper(name: str, kept: list[list[Tensor]], steps: list[Tensor]) -> Callable[..., None]:
-    if name == "adam":
-        return lambda *given, **rates: adam(
-            *given, *kept, [], steps, fused=True, amsgrad=False, beta1=0.9, beta2=0.999, eps=1e-8, **rates
-        )
-    if name == "adagrad":
-        return lambda *given, **rates: adagrad(*given, *kept, steps, foreach=True, lr_decay=0, eps=1e-10, **rates)
-    if name == "rmsprop":
-        return lambda *given, **rates: rmsprop(
-            *given, *kept, [], [], steps, foreach=True, alpha=0.99, eps=1e-8, momentum=0, centered=False, **rates
-        )
-    return lambda *given, **rates: sgd(
-        *given, [None] * len(steps), fused=True, momentum=0, dampening=0, nesterov=False, **rates
-    )
+    """Torch's function, given all but the weights, their gradients and the rates."""
+    forms: dict[str, tuple[Callable[..., None], list[Any], dict[str, Any]]] = {
+        "adam": (adam, [[], steps], {"fused": True, "amsgrad": False, "beta1": 0.9, "beta2": 0.999, "eps": 1e-8}),
+        "adagrad": (adagrad, [steps], {"foreach": True, "lr_decay": 0, "eps": 1e-10}),
+        "rmsprop": (
+            rmsprop,
+            [[], [], steps],
+            {"foreach": True, "alpha": 0.99, "eps": 1e-8, "momentum": 0, "centered": False},
+        ),
+        "sgd": (sgd, [[None] * len(steps)], {"fused": True, "momentum": 0, "dampening": 0, "nesterov": False}),
+    }
+    function, rest, settings = forms[name]
+    return lambda *given, **rates: function(*given, *kept, *rest, **settings, **rates)

@@ -8,6 +8,7 @@ import yaml
 
 from ctrdist.api.data import prepared
 from ctrdist.api.planning import plan
+from ctrdist.artifacts.run import FOR_SPEED
 from ctrdist.cluster import calls
 from ctrdist.cluster.trials import Halving, TrialPlan
 from ctrdist.config import Config, Overrides, load_config
@@ -102,7 +103,7 @@ def _identity(settings: Sweep, space: Space, base: Config, data: str) -> dict[st
         f"space.{key}": each.model_dump(mode="json", exclude_none=True) for key, each in space.dimensions.items()
     }
     own = settings.model_dump(mode="json", include={"seed", "early_stopping"})
-    return {"data": data} | {key: value for key, value in job.items() if key != "train.compile"} | dimensions | own
+    return {"data": data} | {key: value for key, value in job.items() if key not in FOR_SPEED} | dimensions | own
 
 
 def _refuse_another(earlier: dict[str, Any] | None, wanted: dict[str, Any], folder: Path) -> None:
