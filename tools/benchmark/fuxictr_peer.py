@@ -3,8 +3,13 @@
 import json
 import sys
 import time
+from importlib.util import find_spec
 from pathlib import Path
+from types import ModuleType
 from typing import Any
+
+if find_spec("ray") is None:  # only the Parquet loader uses it, though all import it
+    sys.modules["ray"] = ModuleType("ray")
 
 from fuxictr.features import FeatureMap
 from fuxictr.pytorch.dataloaders.npz_dataloader import NpzDataLoader
@@ -16,13 +21,17 @@ from torch import Tensor
 class DeepFM(BaseModel):
     """FuxiCTR's package has the layers of DeepFM but not the model, so it is put together here."""
 
-    def __init__(self, features: FeatureMap, job: dict[str, Any], folder: Path) -> None:
-        super().__init__(features, embedding_regularizer=job["l2"], metrics=["AUC"], model_root=str(folder), verbose=0)
+    def __init__(self, features: FeatureMap, job: dict[str, Any], folder: Path, gpu: int = -1) -> None:
+        super().__init__(
+            features, embedding_regularizer=job["l2"], metrics=["AUC"], model_root=str(folder), verbose=0, gpu=gpu
+        )
         self.tables = FeatureEmbedding(features, job["embedding_dim"])
         self.low_order = FactorizationMachine(features)
-        self.high_order = MLP_Block(features.sum_emb_out_dim(), job["hidden"], output_dim=1)
+        options = {"dropout_rates": job.get("dropout", 0), "batch_norm": job.get("batch_norm", False)}
+        self.high_order = MLP_Block(features.sum_emb_out_dim(), job["hidden"], output_dim=1, **options)
         self.compile("adam", "binary_crossentropy", 1e-3)
         self.reset_parameters()
+        self.model_to_device()
 
     def forward(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
         ids = self.get_inputs(batch)
@@ -30,7 +39,7 @@ class DeepFM(BaseModel):
         return {"y_pred": self.output_activation(self.low_order(ids, vectors) + self.high_order(vectors.flatten(1)))}
 
 
-def main(folder: Path) -> None:
+def main(folder: Path, gpu: int = -1) -> None:
     job = json.loads((folder / "peer_job.json").read_text())
     features = FeatureMap("reference", str(folder))
     features.labels, features.default_emb_dim = ["label"], job["embedding_dim"]
@@ -40,7 +49,7 @@ def main(folder: Path) -> None:
     features.set_column_index()
     # The npz loader, because the Parquet one starts Ray with its default network settings.
     loader = NpzDataLoader(features, str(folder / "peer_rows.npz"), batch_size=job["batch_size"], shuffle=True)
-    model = DeepFM(features, job, folder)
+    model = DeepFM(features, job, folder, gpu)
     # What `fit` sets up, less validation and saving, which no side's time includes.
     model._max_gradient_norm, model._total_steps, model._stop_training = 10.0, 0, False
     model._eval_steps = sys.maxsize
@@ -53,4 +62,4 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), *map(int, sys.argv[2:]))

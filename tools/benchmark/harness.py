@@ -4,6 +4,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,8 @@ import typer
 from ctrdist.cluster.processes import end_session
 
 HERE = Path(__file__).parent
+CTRDIST = [sys.executable, "-m", "ctrdist"]
+CONFIGS = HERE.parents[1] / "configs"
 PEERS = Path(".venv-peers")
 Peers = Annotated[Path, typer.Option(help="The peers' environment, made if need be.")]
 
@@ -42,6 +45,11 @@ def install_peers(environment: Path) -> Path:
     return python
 
 
+def print_row(cells: Sequence[str], *, heads: bool = False) -> None:
+    """Of a Markdown table."""
+    print(f"| {' | '.join(cells)} |" + f"\n{'|---' * len(cells)}|" * heads, flush=True)
+
+
 def anonymous_gb(process: psutil.Process) -> list[float]:
     """Leaves out mapped files, which count as resident though the system can drop them."""
     sizes = []
@@ -50,6 +58,21 @@ def anonymous_gb(process: psutil.Process) -> list[float]:
             memory = member.memory_info()
             sizes.append((memory.rss - memory.shared) / 1e9)
     return sizes
+
+
+def seconds_until(command: list[Any], awaited: Callable[[str], object]) -> float | None:
+    """From its start to the first such line of its output or log, if one comes. The command is then ended."""
+    started, arguments = time.perf_counter(), list(map(str, command))
+    with subprocess.Popen(
+        arguments, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, start_new_session=True
+    ) as process:
+        try:
+            assert process.stdout is not None
+            return next((time.perf_counter() - started for line in process.stdout if awaited(line)), None)
+        finally:
+            process.terminate()
+            process.communicate()
+            end_session(process.pid)
 
 
 def run(command: list[Any], environment: dict[str, str] | None = None, status: int = 0) -> Finished:

@@ -2,7 +2,6 @@
 
 import json
 import statistics
-import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,16 +9,18 @@ from typing import Any
 
 import numpy as np
 import yaml
-from harness import run
+from harness import CTRDIST, run
 
 import ctrdist
 from ctrdist.config import load_config
 from ctrdist.config.presets import CRITEO_IDS
 from ctrdist.data.preparation import prepare
-from ctrdist.data.rows import IDS, LABELS
+from ctrdist.data.rows import IDS, LABELS, LIST
 from ctrdist.data.synthetic import KAGGLE_CARDINALITIES, write_criteo_log
+from ctrdist.training.hardware import has_fast_bfloat16
 
 HIDDEN = [400, 400, 400]
+REFERENCE_MAX_IDS = 153_000  # brings Kaggle's 33.8 million ids down to 1.2 million
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,11 @@ class Result:
     rows_per_second: float
     peak_gb: tuple[float, float] = (0, 0)
     """Of all processes together, and of the largest."""
+
+
+def precisions() -> list[str]:
+    """Those worth timing on this processor, the default first."""
+    return ["bfloat16", "float32"] if has_fast_bfloat16("cpu") else ["float32"]
 
 
 def write_job(folder: Path, rows: int, epochs: int, max_ids: int | None, dim: int, batch: int) -> Path:
@@ -49,11 +55,16 @@ def write_job(folder: Path, rows: int, epochs: int, max_ids: int | None, dim: in
 
 
 def export_for_peers(job: Path) -> None:
+    """The encoded rows. Lists are padded with the code after their table's last."""
     config = load_config(job)
     store = prepare(config.data)
     train = store.rows("train")
     rows = train.read(np.arange(len(train.block_sizes)))
-    columns: dict[str, Any] = dict(zip(store.schema.tables, rows.array(IDS).T, strict=True))
+    columns: dict[str, Any] = dict(zip((field.table for field in store.schema.single), rows.array(IDS).T, strict=True))
+    for field in (field for field in store.schema.fields if field.ragged):
+        lists = rows.ragged(LIST + field.name)
+        columns[field.table] = np.full((len(rows), lists.lengths.max()), store.schema.tables[field.table], np.int32)
+        columns[field.table][np.arange(lists.lengths.max()) < lists.lengths[:, None]] = lists.values
     np.savez(job.with_name("peer_rows.npz"), label=rows.array(LABELS).astype(np.int32), **columns)
     settings = config.model.model_dump() | config.train.model_dump(include={"batch_size", "epochs"}) | {"l2": 1e-5}
     job.with_name("peer_job.json").write_text(json.dumps({"tables": store.schema.tables, **settings}))
@@ -62,7 +73,7 @@ def export_for_peers(job: Path) -> None:
 def time_ours(job: Path, workers: int, precision: str, compiled: bool, *more: str) -> Result:
     with tempfile.TemporaryDirectory(dir=job.parent) as output:
         settings = f"cluster.workers={workers} train.precision={precision} train.compile={compiled}".split()
-        peak = run([sys.executable, "-m", "ctrdist", "train", job, f"output={output}", *settings, *more]).peak_gb
+        peak = run([*CTRDIST, "train", job, f"output={output}", *settings, *more]).peak_gb
         return Result(statistics.median(point["rows_per_second"] for point in ctrdist.load(output).curves[1:]), peak)
 
 

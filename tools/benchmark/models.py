@@ -1,29 +1,29 @@
-"""Times each click model beside FuxiCTR's version of it, at the same sizes, on the same synthetic rows.
-
-The shape is Criteo's: 39 fields, 900 thousand table rows, d 10, batch 1000. ctrdist's rate is the median over whole
-epochs after the first; FuxiCTR's is the median over steps after the first.
-"""
+"""Times click models at each shape beside FuxiCTR's versions, at the same sizes, on the same synthetic data."""
 
 import json
+import multiprocessing
 import re
+import statistics
+import subprocess
 import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from harness import HERE, PEERS, Peers, install_peers
-from jobs import HIDDEN, export_for_peers, time_ours, time_peer, write_job
+from harness import HERE, PEERS, Peers, install_peers, print_row
+from jobs import HIDDEN, export_for_peers, precisions
+from shapes import SHAPES, write_shape
+from steps import time_ours_briefly
+from stopwatch import Timing, in_own_process
 
 import ctrdist
-from ctrdist.training.hardware import has_fast_bfloat16
-
-DIM, BATCH = 10, 1000
-MAX_IDS = 108_000  # gives 900 thousand table rows
+from ctrdist.errors import InstallError
 
 _MLP, _DNN = {"hidden_units": HIDDEN}, {"dnn_hidden_units": HIDDEN}
 _ATTENTION = _DNN | {"attention_layers": 3, "num_heads": 2, "attention_dim": 32}
 _CNN = {"channels": [6, 8], "kernel_heights": [7, 7], "pooling_sizes": [2, 2], "recombined_channels": [1, 1]}
-_ONN = ("ONN", _MLP | {"batch_norm": True})
 # FuxiCTR's model, with the options that match ctrdist's defaults.
 THEIRS: dict[str, tuple[str, dict[str, Any]]] = {
     "lr": ("LR", {}),
@@ -34,9 +34,7 @@ THEIRS: dict[str, tuple[str, dict[str, Any]]] = {
     "afm": ("AFM", {"attention_dim": 16}),
     "nfm": ("NFM", _MLP),
     "pnn": ("PNN", _MLP),
-    "onn": _ONN,
-    "faem": _ONN,
-    "faenn": _ONN,
+    "onn": ("ONN", _MLP | {"batch_norm": True}),
     "fibinet": ("FiBiNET", _MLP),
     "wide_deep": ("WideDeep", _MLP),
     "deepfm": ("DeepFM", _MLP),
@@ -51,33 +49,71 @@ THEIRS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 
 
+@contextmanager
+def zoo(peers: Path, seconds: float) -> Iterator[Callable[[Path, str], Timing | None]]:
+    command = [install_peers(peers), HERE / "fuxictr_zoo.py"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+
+        def time_theirs(job: Path, model: str) -> Timing | None:
+            assert process.stdout is not None
+            print(json.dumps([str(job.parent), *THEIRS[model], seconds]), file=process.stdin, flush=True)
+            answer = json.loads(process.stdout.readline())
+            return Timing(*answer) if answer else None
+
+        yield time_theirs
+
+
+def time_ours(job: Path, choice: dict[str, Any], precision: str, seconds: float) -> tuple[Timing, float] | None:
+    overrides = [f"model={json.dumps(choice)}", f"train.precision={precision}"]
+    with suppress(InstallError):  # it does not fit
+        return in_own_process(time_ours_briefly, job, overrides, seconds, start="forkserver")
+    return None
+
+
+def print_ratios(precision: str, ratios: dict[tuple[str, str], float]) -> None:
+    models, shapes = (list(dict.fromkeys(names)) for names in zip(*ratios, strict=True))
+    print()
+    print_row([f"Times FuxiCTR's rate, in {precision}", *shapes], heads=True)
+    for model in models:
+        print_row([f"`{model}`", *(f"{ratios[model, each]:.1f}" if (model, each) in ratios else "" for each in shapes)])
+    means = (statistics.geometric_mean(ratio for key, ratio in ratios.items() if key[1] == each) for each in shapes)
+    print_row(["Geometric mean", *(f"{mean:.1f}" for mean in means)])
+    mean, least = statistics.geometric_mean(ratios.values()), min(ratios.values())
+    print(f"\nOver {len(ratios)} cases: a geometric mean of {mean:.2f}, and at least {least:.2f}")
+
+
 def main(
     only: Annotated[str, typer.Option(help="Run the models whose names match this regular expression.")] = "",
-    steps: Annotated[int, typer.Option(min=4, help="In each of three epochs.")] = 12,
-    peer_seconds: Annotated[float, typer.Option(help="How long to time each of FuxiCTR's models.")] = 2,
-    compiled: bool = False,
+    shapes: Annotated[str, typer.Option(help=f"The same for the shapes: {'; '.join(SHAPES)}.")] = "",
+    shared: Annotated[bool, typer.Option(help="Leave out the models that FuxiCTR lacks.")] = False,
+    seconds: Annotated[float, typer.Option(help="How long to time each case.")] = 1,
     peers: Peers = PEERS,
 ) -> None:
-    precisions = ["bfloat16", "float32"] if has_fast_bfloat16("cpu") else ["float32"]
-    print("| Model | FuxiCTR's | Rows/s |" + "".join(f" ctrdist, {each} | Ratio |" for each in precisions))
-    print("|---" * (3 + 2 * len(precisions)) + "|")
-    with tempfile.TemporaryDirectory(prefix="ctrdist-benchmark-") as scratch:
-        job = write_job(Path(scratch, "job"), steps * BATCH, 3, MAX_IDS, DIM, BATCH)
-        export_for_peers(job)
-        timed: dict[str, float] = {}
-        for model in (
-            entry for entry in ctrdist.list_models() if entry["task"] == "click" and re.search(only, entry["name"])
-        ):
-            peer, options = THEIRS.get(model["name"], ("", {}))
-            if peer and peer not in timed:
-                arguments = [HERE / "fuxictr_zoo.py", job.parent, peer, json.dumps(options), peer_seconds]
-                timed[peer] = time_peer([install_peers(peers), *arguments]).rows_per_second
-            cells = [f"`{model['name']}`", peer, f"{timed[peer]:,.0f}" if peer else ""]
-            choice = {"name": model["name"]} | ({"embedding_dim": DIM} if model["options"] else {})
-            for precision in precisions:
-                rate = time_ours(job, 1, precision, compiled, f"model={json.dumps(choice)}").rows_per_second
-                cells += [f"{rate:,.0f}", f"{rate / timed[peer]:.1f}" if peer else ""]
-            print(f"| {' | '.join(cells)} |", flush=True)
+    multiprocessing.set_forkserver_preload(["__main__", "torch._dynamo"])
+    models = [entry for entry in ctrdist.list_models() if entry["task"] == "click" and re.search(only, entry["name"])]
+    ratios: dict[str, dict[tuple[str, str], float]] = {precision: {} for precision in precisions()}
+    ours = [head for each in ratios for head in (f"ctrdist, {each}", "GB", "Share of the limit", "Ratio")]
+    print_row(["Shape", "Model", "FuxiCTR, rows/s", "GB", *ours], heads=True)
+    with zoo(peers, seconds) as time_theirs:
+        for shape in filter(re.compile(shapes).search, SHAPES):
+            with tempfile.TemporaryDirectory(prefix="ctrdist-benchmark-") as scratch:
+                export_for_peers(job := write_shape(Path(scratch, "job"), SHAPES[shape]))
+                for model in (model for model in models if model["name"] in THEIRS or not shared):
+                    name = model["name"]
+                    theirs = time_theirs(job, name) if name in THEIRS else None
+                    cells = [shape, f"`{name}`", *(theirs.cells() if theirs else ["too large" * (name in THEIRS), ""])]
+                    choice = {"name": name} | ({"embedding_dim": SHAPES[shape].dim} if model["options"] else {})
+                    for precision, found in ratios.items():
+                        if not (timed := time_ours(job, choice, precision, seconds)):
+                            cells += ["too large", "", "", ""]
+                            continue
+                        if theirs:
+                            found[name, shape] = timed[0].rows_per_second / theirs.rows_per_second
+                        cells += [*timed[0].cells(), f"{timed[1]:.0%}", f"{found[name, shape]:.1f}" if theirs else ""]
+                    print_row(cells)
+    for precision, found in ratios.items():
+        if found:
+            print_ratios(precision, found)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ Both read the same file, bucket its counts, and number the ids seen ten times. c
 import os
 import shutil
 import statistics
-import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -14,7 +13,7 @@ from typing import Annotated
 
 import typer
 import yaml
-from harness import HERE, PEERS, Finished, Peers, install_peers, run
+from harness import CTRDIST, HERE, PEERS, Finished, Peers, install_peers, run
 
 from ctrdist.cluster.environment import for_private_ray
 from ctrdist.data.synthetic import write_criteo_log
@@ -24,7 +23,7 @@ def time_ours(log: Path, memory_limit: str) -> Finished:
     job, cache = log.with_suffix(".yaml"), log.with_suffix(".cache")
     data = {"preset": "criteo", "train": str(log), "cache": str(cache), "memory_limit": memory_limit}
     job.write_text(yaml.safe_dump({"data": data}))
-    finished = run([sys.executable, "-m", "ctrdist", "prepare", job])
+    finished = run([*CTRDIST, "prepare", job])
     shutil.rmtree(cache)
     return finished
 

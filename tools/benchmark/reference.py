@@ -19,12 +19,12 @@ import numpy as np
 import torch
 import typer
 from harness import HERE, PEERS, Peers, install_peers
-from jobs import HIDDEN, Result, export_for_peers, time_ours, time_peer, write_job
+from jobs import HIDDEN, REFERENCE_MAX_IDS, Result, export_for_peers, precisions, time_ours, time_peer, write_job
 
-from ctrdist.training.hardware import has_compiler, has_fast_bfloat16, tuned_process
+from ctrdist.layers.dense import product as matrix_product
+from ctrdist.training.hardware import has_compiler, tuned_process
 
 DIM, BATCH = 16, 4096
-REFERENCE_MAX_IDS = 153_000  # brings Kaggle's 33.8 million ids down to 1.2 million
 LIMIT = "matrix products alone"
 
 
@@ -37,7 +37,11 @@ def time_matrix_products(precision: str) -> Result:
         for _ in range(30):
             started = time.perf_counter()
             for inputs, weight, gradient in layers:
-                _ = inputs @ weight.T, gradient @ weight, gradient.T @ inputs
+                _ = (
+                    matrix_product(inputs, weight.T),
+                    matrix_product(gradient, weight),
+                    matrix_product(gradient.T, inputs),
+                )
             rates.append(BATCH / (time.perf_counter() - started))
     return Result(statistics.median(rates))
 
@@ -74,7 +78,7 @@ def main(
     only: Annotated[str, typer.Option(help="Run the cases whose names match this regular expression.")] = "",
     peers: Peers = PEERS,
 ) -> None:
-    best = "bfloat16" if has_fast_bfloat16("cpu") else "float32"
+    best = precisions()[0]
     mode = "compiled" if has_compiler("cpu") else "eager"
     with tempfile.TemporaryDirectory(prefix="ctrdist-benchmark-") as scratch:
         job = write_job(Path(scratch, "reference"), rows, epochs, REFERENCE_MAX_IDS, DIM, BATCH)
@@ -85,7 +89,7 @@ def main(
             return time_peer([install_peers(peers), HERE / script, job.parent, *arguments])
 
         cases: dict[str, Callable[[], Result]] = {"FuxiCTR, 1 x float32": partial(peer, "fuxictr_peer.py")}
-        for precision in dict.fromkeys([best, "float32"]):
+        for precision in precisions():
             cases[f"{LIMIT}, {precision}"] = partial(time_matrix_products, precision)
             cases[f"TorchRec, 2 x {precision}"] = partial(peer, "torchrec_peer.py", 2, precision)
             for workers, how in product((1, 2), dict.fromkeys([mode, "eager"])):

@@ -6,7 +6,6 @@ import json
 import re
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -18,15 +17,15 @@ from typing import Annotated, Any
 import numpy as np
 import pyarrow as pa
 import typer
-from harness import HERE, PEERS, Peers, install_peers, run
+from harness import CTRDIST, HERE, PEERS, Peers, install_peers, run
+from jobs import REFERENCE_MAX_IDS
 
 import ctrdist
 from ctrdist.cluster.environment import for_private_ray
 from ctrdist.config.presets import CRITEO_COUNTS, CRITEO_IDS
 from ctrdist.data.synthetic import write_criteo_log
 
-TRAINING_ROWS, MAX_IDS, REQUESTS = 400_000, 153_000, 1000
-COMMAND = [sys.executable, "-m", "ctrdist"]
+TRAINING_ROWS, REQUESTS = 400_000, 1000
 
 
 def exported(rows: Any, folder: Path) -> Path:
@@ -47,7 +46,7 @@ def exported(rows: Any, folder: Path) -> Path:
 def served(export: Path) -> Iterator[Callable[[bytes], float]]:
     """Yields a function that posts a body, and returns the seconds until its answer."""
     with subprocess.Popen(
-        [*COMMAND, "serve", export, "--port", "0", "--device", "cpu"], stdout=subprocess.PIPE
+        [*CTRDIST, "serve", export, "--port", "0", "--device", "cpu"], stdout=subprocess.PIPE
     ) as server:
         try:
             assert server.stdout is not None
@@ -86,7 +85,7 @@ def time_file(export: Path, train: Path, log: Path, peers: Path, rounds: int) ->
             theirs = json.loads(Path(home, "seconds.json").read_text())
         started = time.perf_counter()
         rows = model.predict_to_file(log, scores)["rows"]
-        ours, command = time.perf_counter() - started, run([*COMMAND, "predict", export, log, "-o", scores])
+        ours, command = time.perf_counter() - started, run([*CTRDIST, "predict", export, log, "-o", scores])
         found.append([*map(theirs.get, ("stock", "direct", "prediction")), ours, command.seconds, command.peak_gb[0]])
     stock, direct, prediction, ours, whole, peak = np.median(found, 0)
     print(f"{rows:,} rows. ctrdist: {ours:.1f} s; the whole command {whole:.1f} s, in {peak:.1f} GB")
@@ -130,7 +129,7 @@ def main(
     with tempfile.TemporaryDirectory(prefix="ctrdist-benchmark-") as scratch:
         train, log = Path(scratch, "train.csv"), Path(scratch, "new.csv")
         for seed, (path, count) in enumerate([(train, TRAINING_ROWS), (log, rows)]):
-            write_criteo_log(path, count, seed=seed, max_ids=MAX_IDS, header=True)
+            write_criteo_log(path, count, seed=seed, max_ids=REFERENCE_MAX_IDS, header=True)
         export = exported(train, Path(scratch, "reference"))
         time_requests(export, log)
         time_start(export, log, rounds)
