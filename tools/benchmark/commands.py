@@ -34,7 +34,7 @@ def write_inputs(folder: Path, rows: int) -> None:
         folder / "ratings.csv", index=False
     )
     roles = {"label": "rating", "user": "user", "item": "item", "features": {"user": {}, "item": {}}}
-    ratings = {"train": folder / "ratings.csv", "cache": folder / "cache", **roles}
+    ratings = {"train": folder / "ratings.csv", "cache": folder / "cache", "scale": [1, 5], **roles}
     train = {"epochs": 1, "ranked_users": 0}
     ctrdist.train({"data": ratings, "model": {"name": "pmf"}, "train": train, "output": folder / "ratings"})
     files = {
