@@ -12,6 +12,7 @@ import typer
 import ctrdist
 from ctrdist.cli import printing
 from ctrdist.cli.bars import progress_bars
+from ctrdist.cluster.processes import spare_full_collections
 from ctrdist.errors import StoppedError
 
 _STOPPED_EARLY = 75  # EX_TEMPFAIL: run it again
@@ -327,6 +328,7 @@ def doctor(
 
 
 def main() -> None:
+    spare_full_collections()
     # Schedulers stop jobs with SIGTERM. Leaving by an exception ends the workers and clears scratch files.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:

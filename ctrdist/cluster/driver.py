@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from ctrdist.cluster.messages import Failure, Finished, Message, encode
-from ctrdist.cluster.processes import end_session
+from ctrdist.cluster.processes import end_session, spare_full_collections
 from ctrdist.errors import CtrdistError
 
 REQUEST_FILE = "request.json"
@@ -38,6 +38,7 @@ class Call:
 
 
 def main() -> None:
+    spare_full_collections()
     name, private, stop = sys.argv[1], Path(sys.argv[2]), threading.Event()
     # Standard output is kept for messages; whatever Ray prints goes to the log.
     parent, one_at_a_time = os.fdopen(os.dup(sys.stdout.fileno()), "w"), threading.Lock()

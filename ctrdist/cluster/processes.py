@@ -1,5 +1,7 @@
-"""Ending the processes that we started."""
+"""The processes that we start: setting them up, and ending them."""
 
+import atexit
+import gc
 import os
 import time
 from contextlib import suppress
@@ -27,3 +29,10 @@ def end_session(session: int) -> None:
             with suppress(psutil.Error):
                 process.kill()
         time.sleep(0.02)
+
+
+def spare_full_collections() -> None:
+    """For a process of ctrdist's own. Each walks all of torch, which would add seconds to importing and to leaving."""
+    young, middle, _ = gc.get_threshold()
+    gc.set_threshold(young, middle, 200)
+    atexit.register(gc.freeze)

@@ -20,6 +20,7 @@ from ray.tune.search import Searcher
 from ctrdist.cluster import joining
 from ctrdist.cluster.driver import Call
 from ctrdist.cluster.environment import restore_home
+from ctrdist.cluster.processes import spare_full_collections
 from ctrdist.cluster.trials import Curve, Director, Halving, Outcome, Trial, TrialPlan
 
 _SETTINGS = {
@@ -103,6 +104,7 @@ class _Halving(ASHAScheduler):
 
 def _run(work: str, directory: Path, search_path: list[str], cpus: int, config: dict[str, str]) -> None:
     restore_home()
+    spare_full_collections()
     gc.collect()  # the last trial's tables
     os.chdir(directory)
     sys.path += [entry for entry in search_path if entry not in sys.path]

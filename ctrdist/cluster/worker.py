@@ -23,6 +23,7 @@ from ray.train.collective import broadcast_from_rank_zero
 from ctrdist.cluster.desk import BEAT_SECONDS, Beat, through
 from ctrdist.cluster.environment import restore_home
 from ctrdist.cluster.messages import Failure, Message
+from ctrdist.cluster.processes import spare_full_collections
 from ctrdist.config import Config
 from ctrdist.errors import CtrdistError
 from ctrdist.training.machines import Machine
@@ -82,6 +83,7 @@ class _Reporter:
 
 def run_worker(job: WorkerJob) -> None:
     restore_home()
+    spare_full_collections()
     context, attempt = ray.train.get_context(), broadcast_from_rank_zero(secrets.token_hex(8))
     host = f"{socket.gethostname()} ({ray.util.get_node_ip_address()})"
     reporter = _Reporter(job.desk, Beat(attempt, context.get_world_rank(), context.get_world_size(), host, 0))

@@ -114,7 +114,7 @@ class Learner:
         loss = loss_sum(embedded, given.labels, given.weights)
         if state.filler:
             loss = loss * 0.0
-        loss.backward(torch.full_like(loss, 1 / batch.size))
+        (loss / batch.size).backward()  # given a gradient, torch would import SymPy, which takes half a second
         self.tables.absorb_gradient(self._tables_gradient)
         gradients, exchange = [_take_gradient(weight) for weight in self._weights], None
         if state.shared:
