@@ -35,5 +35,7 @@ lint: install
 benchmark: install
 	$(BIN)/python tools/benchmark/reference.py
 	$(BIN)/python tools/benchmark/models.py
+	$(BIN)/python tools/benchmark/papers.py
+	$(BIN)/python tools/benchmark/commands.py
 	$(BIN)/python tools/benchmark/preparation.py
 	$(BIN)/python tools/benchmark/scoring.py

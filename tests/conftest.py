@@ -5,6 +5,9 @@ import pytest
 from support import FEATURES, click_rows, job_for, write_csv
 
 import ctrdist
+from ctrdist.cluster.processes import spare_full_collections
+
+spare_full_collections()
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # torch's idle threads spin, and would starve the other test process
     os.environ["OMP_NUM_THREADS"] = "1"

@@ -117,6 +117,11 @@ class Config(Settings):
         name = str(model.get("name") if isinstance(model, dict) else model)
         return values | {"data": data_for(values["data"], name, values.get("task"))}
 
+    def metrics_beside(self, of_task: tuple[str, ...]) -> tuple[str, ...]:
+        """Those, with the ones that several labels or users add."""
+        ranks = self.data.user is not None and self.train.ranked_users != 0
+        return ("mean_auc", "mean_logloss") * bool(self.data.other_labels) + of_task + RANKING_METRICS * ranks
+
     def with_task(self) -> "Config":
         """Fills in the task and what follows from it, and checks that the data and the settings suit it."""
         data, train, usual = self.data, self.train, usual_task(self.model.name)
@@ -131,9 +136,8 @@ class Config(Settings):
             raise ConfigError("train.negatives needs task: grades, and the columns data.user and data.item")
         if train.ranked_users and not data.user:
             raise ConfigError("train.ranked_users needs the columns data.user and data.item")
-        ranks = data.user is not None and train.ranked_users != 0
-        choices = ("mean_auc", "mean_logloss") * bool(data.other_labels) + _MONITORS[task] + RANKING_METRICS * ranks
-        monitor = train.monitor or ("ndcg@10" if negatives and ranks else choices[0])
+        choices = self.metrics_beside(_MONITORS[task])
+        monitor = train.monitor or ("ndcg@10" if negatives and "ndcg@10" in choices else choices[0])
         if monitor not in choices:
             raise ConfigError(
                 f"train.monitor: {monitor!r} is not measured in this job; choose from {', '.join(choices)}"

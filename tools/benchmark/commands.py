@@ -97,9 +97,9 @@ def from_python(folder: Path) -> dict[str, float]:
 def print_starts(folder: Path, rounds: int) -> None:
     job = folder / "job.yaml"
 
-    def first_step(workers: int) -> float:
+    def first_step(workers: int, *prefix: str) -> float:
         cleared(folder)
-        command = [*CTRDIST, "train", job, f"cluster.workers={workers}", "checkpoint.stop_at_step=1"]
+        command = [*prefix, *CTRDIST, "train", job, f"cluster.workers={workers}", "checkpoint.stop_at_step=1"]
         return seconds_until(command, lambda line: "stopped at step 1" in line) or float("nan")
 
     starts: dict[str, Callable[[], float]] = {
@@ -109,6 +109,7 @@ def print_starts(folder: Path, rounds: int) -> None:
         "`models`": lambda: run([*CTRDIST, "models"]).seconds,
         "`doctor`": lambda: run([*CTRDIST, "doctor"]).seconds,
         "From raw rows to a checkpoint of the first step, one worker": lambda: first_step(1),
+        "The same, with no kernel compiled yet": lambda: first_step(1, "env", f"NUMBA_CACHE_DIR={folder}/out/numba"),
         "The same, two workers": lambda: first_step(2),
         "`demo`": lambda: run([*CTRDIST, "demo"]).seconds,
     }

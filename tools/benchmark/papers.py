@@ -44,12 +44,14 @@ def main(
         for name, data, root in (("accdn", "movielens_1m", movielens), ("rpdfm", "amazon", amazon)):
             if root:
                 cases[name] = CONFIGS / data / f"{name}.yaml", [f"data.root={root}", f"data.cache={scratch}/cache"]
+        if amazon:  # its recipe's batch is small, so it also takes the click models'
+            cases["rpdfm, batch 1,000"] = cases["rpdfm"][0], [*cases["rpdfm"][1], f"train.batch_size={BASE.batch}"]
         for name, (job, overrides) in cases.items():
             overrides += ["cluster.device=cpu", "train.compile=false", f"output={scratch}/run"]
             runs = zip(*(time_each(job, overrides, seconds) for _ in range(rounds)), strict=True)
             plain, *timed = (Timing(*map(statistics.median, zip(*each, strict=True))) for each in runs)
             cells = [[*each.cells(), f"{each.rows_per_second / plain.rows_per_second:.1f}"] for each in timed]
-            print_row([f"`{name}`", *plain.cells(), *(cell for each in cells for cell in each)])
+            print_row([name, *plain.cells(), *(cell for each in cells for cell in each)])
 
 
 if __name__ == "__main__":

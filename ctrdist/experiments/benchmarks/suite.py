@@ -9,7 +9,6 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from ctrdist.config import Overrides, Settings, validate
 from ctrdist.config.base import Auto, LocalPath
-from ctrdist.config.job import RANKING_METRICS
 from ctrdist.config.loading import overridden, read_yaml
 from ctrdist.errors import ConfigError, suggestion
 from ctrdist.experiments.jobs import (
@@ -184,12 +183,7 @@ def _with_metrics(suite: Suite, cells: list[Cell]) -> Suite:
     first = configs[0]
     metrics = suite.metrics or list(dict.fromkeys([str(first.train.monitor), *METRICS[str(first.task)][:2]]))
     for config in configs:
-        ranks = config.data.user is not None and config.train.ranked_users != 0
-        known = (
-            METRICS[str(config.task)]
-            + RANKING_METRICS * ranks
-            + ("mean_auc", "mean_logloss") * bool(config.data.other_labels)
-        )
+        known = config.metrics_beside(METRICS[str(config.task)])
         for name in (name for name in metrics if name not in known):
             raise ConfigError(f"metrics: {config.model.name} does not measure {name} here; {suggestion(name, known)}")
     for claim in (claim for claim in suite.claims if claim.metric and claim.metric not in metrics):
