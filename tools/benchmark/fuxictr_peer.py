@@ -8,8 +8,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-if find_spec("ray") is None:  # only the Parquet loader uses it, though all import it
-    sys.modules["ray"] = ModuleType("ray")
+# Only the Parquet loaders use these, though all import them.
+sys.modules |= {name: ModuleType(name) for name in ("ray", "polars") if find_spec(name) is None}
 
 from fuxictr.features import FeatureMap
 from fuxictr.pytorch.dataloaders.npz_dataloader import NpzDataLoader
