@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from ctrdist.embeddings.distinct import distinct_on_device, distinct_on_host
 from ctrdist.embeddings.gathering import gather
+from ctrdist.embeddings.pooling import pool
 from ctrdist.layers import Embedded
 
 SIZES = np.array([1, 7, 300, 2**30])
@@ -60,6 +61,17 @@ def test_gathering_equals_indexing(case, used):
     mix = [torch.randn_like(expected[n]) for n in used]
     gradients = (torch.autograd.grad([each[n] for n in used], table, mix) for each in (found, expected))
     torch.testing.assert_close(*gradients)
+
+
+@given(st.lists(st.integers(0, 6), min_size=1), st.sampled_from([1, 11, 16, 37, 30_000]), st.booleans())
+def test_pooling_equals_a_loop_over_the_lists(lengths, width, scaled):
+    table, slots, _, scales = gathering_case(1, sum(lengths), width, 0, scaled)
+    rows = table[slots[0]] * (scales.T if scaled else 1)
+    expected = torch.stack([each.sum(0) / (1 if scaled else max(len(each), 1)) for each in rows.split(lengths)])
+    found = pool(table, slots[0], torch.tensor([0, *lengths]).cumsum(0).int(), scales[0] if scaled else None)
+    torch.testing.assert_close(found, expected)
+    mix = torch.randn_like(found)
+    torch.testing.assert_close(*(torch.autograd.grad(each, table, mix) for each in (found, expected)))
 
 
 def test_rounded_vectors_are_torchs_and_the_sums_stay_exact():

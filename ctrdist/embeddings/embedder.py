@@ -13,6 +13,7 @@ from ctrdist.data.rows import DOCUMENT, IDS, LIST, NUMBERS, SCALES, VECTOR, Rows
 from ctrdist.embeddings.distinct import distinct_on_device, distinct_on_host, transposed
 from ctrdist.embeddings.gathering import gather
 from ctrdist.embeddings.layout import RowLayout
+from ctrdist.embeddings.pooling import pool
 from ctrdist.errors import DataError
 from ctrdist.hashing import distinct
 from ctrdist.layers import Document, Embedded, FieldAwarePairs, Sequence
@@ -21,18 +22,13 @@ from ctrdist.schema import Field, Fields
 
 @dataclass(frozen=True)
 class Bags:
-    """A list field's slots end to end, with its lengths. A vector has the same slots in every row, so no lengths."""
+    """A list field's slots end to end, with the edges of its lists. A vector has the same slots in each row, so none."""
 
     slots: Tensor
-    lengths: Tensor | None
+    edges: Tensor | None
     scales: Tensor | None
     index: Tensor | None
     """Each row's list, if rows share them."""
-
-    @property
-    def starts(self) -> Tensor:
-        assert self.lengths is not None
-        return self.lengths.cumsum(0, dtype=self.lengths.dtype) - self.lengths
 
     def for_rows(self, values: Tensor) -> Tensor:
         return values if self.index is None else values.index_select(0, self.index)
@@ -164,7 +160,8 @@ class Embedder:
         if not field.ragged:
             return Bags(slots, None, self._to_device(rows.array(VECTOR + field.name)), shared)
         scales = self._to_device(rows.ragged(SCALES + field.name).values) if field.weighted else None
-        return Bags(slots, self._to_device(rows.ragged(LIST + field.name).lengths.astype(np.int32)), scales, shared)
+        edges = np.append(0, rows.ragged(LIST + field.name).lengths).cumsum(dtype=np.int32)
+        return Bags(slots, self._to_device(edges), scales, shared)
 
     def _document(self, side: str, rows: Rows) -> Document:
         assert self._word_vectors is not None
@@ -232,11 +229,10 @@ def _with_pooled(
 
 
 def _pooled(table: Tensor, bags: Bags) -> Tensor:
-    if bags.lengths is None:
+    if bags.edges is None:
         assert bags.scales is not None
         return bags.scales @ table.index_select(0, bags.slots)
-    starts, mode = bags.starts, "mean" if bags.scales is None else "sum"
-    return functional.embedding_bag(bags.slots, table, starts, mode=mode, per_sample_weights=bags.scales)
+    return pool(table, bags.slots, bags.edges, bags.scales)
 
 
 def _learnt_mean(table: Tensor, bags: Bags) -> Tensor:
@@ -247,11 +243,11 @@ def _learnt_mean(table: Tensor, bags: Bags) -> Tensor:
 
 
 def _padded(table: Tensor, bags: Bags, max_length: int, cut: int) -> Sequence:
-    assert bags.lengths is not None
-    places = torch.arange(max_length, device=table.device)
-    mask = places < bags.lengths.unsqueeze(1)
+    assert bags.edges is not None
+    places = bags.edges[:-1, None] + torch.arange(max_length, device=table.device)
+    mask = places < bags.edges[1:, None]
     if len(bags.slots):  # the padding reads any row, times zero
-        slots = bags.slots[(bags.starts.unsqueeze(1) + places).clamp_max(len(bags.slots) - 1)]
+        slots = bags.slots[places.clamp_max(len(bags.slots) - 1)]
         vectors = gather(table, slots, cut, mask.to(table.dtype)).vectors
     else:
         vectors = table.new_zeros(*mask.shape, cut)
