@@ -79,6 +79,13 @@ def test_workers_slice_the_same_global_batches(uneven, batch_size, workers, wind
     assert [[serial for batch in step for serial in serials(batch)] for step in steps] == whole
 
 
+@given(batch_size=st.integers(50, 5000), rank=st.integers(0, 2), window=st.integers(1, 7), first=st.integers(0, 4))
+def test_threads_and_a_late_start_change_no_batch(uneven, batch_size, rank, window, first):
+    whole = [serials(batch) for batch in Shuffler(uneven, batch_size, 0, window).epoch(1, rank, 3)]
+    ahead = Shuffler(uneven, batch_size, 0, window, threads=2).epoch(1, rank, 3, first)
+    assert [serials(batch) for batch in ahead] == whole[first:]
+
+
 @given(blocks=st.integers(1, 4), workers=st.integers(1, 8))
 def test_evaluation_batches_cover_each_row_once(uneven, blocks, workers):
     steps = zip(*(in_order(uneven, blocks, rank, workers) for rank in range(workers)), strict=True)

@@ -7,13 +7,14 @@ from pydantic import ByteSize, PositiveInt
 
 from ctrdist.config import ConfigLike, Overrides, Settings, load_config, validate
 from ctrdist.data import preparation
-from ctrdist.data.batches import window_bytes
+from ctrdist.data.batches import shuffling_bytes
 from ctrdist.data.outline import outline
 from ctrdist.errors import InstallError
 from ctrdist.models.catalog import search_working_directory
 from ctrdist.progress import Progress, silent
 from ctrdist.stack import sharding_advice
 from ctrdist.training.defaults import resolve_for_data, resolve_hardware
+from ctrdist.training.hardware import shuffling_threads
 from ctrdist.training.machines import this_machine
 from ctrdist.training.memory import Footprint, footprint_on
 from ctrdist.training.planning import describe_plan
@@ -60,19 +61,17 @@ def plan(
         job = resolve_for_data(job, schema, _UNKNOWN_ROWS, [machine])
         rows = -(-(job.train.batch_size or 1) // workers)
         most = {field.table: min(rows * field.max_length, schema.tables[field.table]) for field in schema.fields}
-        footprint, window = (
-            Footprint(job, schema, rows, most),
-            window_bytes(_UNKNOWN_ROWS, 4 * (1 + len(schema.fields))),
-        )
+        footprint, size = Footprint(job, schema, rows, most), (_UNKNOWN_ROWS, 4.0 * (1 + len(schema.fields)))
         basis = "the largest tables that the config allows, with no id repeated in a batch"
     else:
         store = preparation.prepare(job.data, progress, parent)
         train, basis = store.rows("train"), "the prepared data"
         job = resolve_for_data(job, store.schema, len(train), [machine], store.encoder().lineage)
-        footprint, window = footprint_on(job, store), window_bytes(len(train), train.bytes_per_row)
+        footprint, size = footprint_on(job, store), (len(train), train.bytes_per_row)
     nodes = {
         "workers_per_node": sharing,
         "host_memory": int(machine.memory),
         "gpu_memory": int(machine.gpu_memory) * on_gpu,
     }
-    return describe_plan(job, footprint, machine, window) | nodes | {"basis": basis}
+    shuffling = shuffling_bytes(*size, shuffling_threads(device))
+    return describe_plan(job, footprint, machine, shuffling) | nodes | {"basis": basis}

@@ -1,12 +1,13 @@
 """The order in which an epoch visits rows, and each worker's slice of each batch."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from ctrdist.data.rows import Rows
 from ctrdist.data.store import BLOCK_ROWS, RowSet
+from ctrdist.data.threads import in_parallel
 from ctrdist.hashing import mix_each, salt
 
 _WINDOW_BYTES = 256 * 2**20
@@ -22,8 +23,9 @@ def _window_blocks(bytes_per_row: float) -> int:
     return int(np.clip(_WINDOW_BYTES / BLOCK_ROWS / bytes_per_row, _FEWEST_BLOCKS, _MOST_BLOCKS))
 
 
-def window_bytes(rows: int, bytes_per_row: float) -> int:
-    return int(min(rows, _window_blocks(bytes_per_row) * BLOCK_ROWS) * bytes_per_row)
+def shuffling_bytes(rows: int, bytes_per_row: float, threads: int) -> int:
+    """A window is held twice while it is read. Threads read that many at once, and keep that many more ready."""
+    return int(min(2 * rows, (2 + 3 * threads) * _window_blocks(bytes_per_row) * BLOCK_ROWS) * bytes_per_row)
 
 
 def _permutation(size: int, *seed: int | str) -> np.ndarray:
@@ -50,39 +52,54 @@ class Shuffler:
     Batch t of an epoch is a function of seed, epoch and t alone.
     """
 
-    def __init__(self, rows: RowSet, batch_size: int, seed: int, window_blocks: int | None = None) -> None:
+    def __init__(
+        self, rows: RowSet, batch_size: int, seed: int, window_blocks: int | None = None, threads: int = 0
+    ) -> None:
+        """So many `threads` read the next windows, and as many more copy out the next batches."""
         window_blocks = window_blocks or _window_blocks(rows.bytes_per_row)
-        self._set, self._batch_size, self._seed = rows, batch_size, seed
+        self._set, self._batch_size, self._seed, self._threads = rows, batch_size, seed, threads
         self._window_count = -(-len(rows.block_sizes) // window_blocks)
-        self._loaded: tuple[np.ndarray, Rows] | None = None
+        self._only_window: Rows | None = None
         self.steps_per_epoch = -(-len(rows) // batch_size)
 
     def epoch(self, epoch: int, rank: int = 0, workers: int = 1, first_step: int = 0) -> Iterator[Batch]:
+        def slices() -> Iterator[tuple[int, range, int]]:
+            for start in range(first_step * self._batch_size, len(self._set), self._batch_size):
+                size = min(self._batch_size, len(self._set) - start)
+                yield start, share(size, rank, workers), size
+
+        runs = ((start + span.start, start + span.start + max(len(span), 1)) for start, span, _ in slices())
+        cuts = self._cuts(epoch, first_step * self._batch_size, runs)
+        pieces = in_parallel(lambda cut: Rows.take(*cut), cuts, self._threads)
+        for _, span, size in slices():
+            held = [next(pieces)]
+            while sum(map(len, held)) < len(span):
+                held.append(next(pieces))
+            yield Batch(Rows.concat(held), span, size)
+
+    def _cuts(self, epoch: int, start: int, runs: Iterable[tuple[int, int]]) -> Iterator[tuple[Rows, np.ndarray]]:
+        """For each run of the epoch's places from `start` on, each window that it lies in, and its rows there."""
         count, hands = len(self._set.block_sizes), self._window_count
         draws = mix_each(np.arange(-(-count // hands) * hands), salt("blocks", self._seed, epoch)).reshape(-1, hands)
         dealt = np.argsort(draws, axis=1) + hands * np.arange(len(draws))[:, None]
         windows = [blocks[blocks < count] for blocks in dealt.T]
         edges = np.cumsum([0, *(self._set.block_sizes[blocks].sum() for blocks in windows)])
-        current, order = -1, np.empty(0, np.int64)
-        for start in range(first_step * self._batch_size, len(self._set), self._batch_size):
-            size = min(self._batch_size, len(self._set) - start)
-            span = share(size, rank, workers)
-            position, stop = start + span.start, start + span.start + max(len(span), 1)
-            pieces = []
-            while position < stop:
-                window = int(np.searchsorted(edges, position, side="right")) - 1
-                first, last = edges[window], edges[window + 1]
-                if window != current:
-                    current, order = window, _permutation(last - first, "rows", self._seed, epoch, window)
-                pieces.append(self._load(windows[window]).take(order[position - first : stop - first]))
-                position = min(stop, last)
-            yield Batch(Rows.concat(pieces), span, size)
 
-    def _load(self, blocks: np.ndarray) -> Rows:
-        if self._loaded is None or not np.array_equal(self._loaded[0], blocks):
-            self._loaded = None  # frees the old window first
-            self._loaded = blocks, self._set.read(blocks)
-        return self._loaded[1]
+        def opened(window: int) -> tuple[int, int, Rows, np.ndarray]:
+            first, last = edges[window], edges[window + 1]
+            rows = self._only_window or self._set.read(windows[window])
+            self._only_window = rows if hands == 1 else None
+            return first, last, rows, _permutation(last - first, "rows", self._seed, epoch, window)
+
+        upcoming = in_parallel(opened, range(np.searchsorted(edges, start, side="right") - 1, hands), self._threads)
+        first, last, rows, order = next(upcoming)
+        for place, stop in runs:
+            while place < stop:
+                while place >= last:
+                    del rows, order  # frees the old window first
+                    first, last, rows, order = next(upcoming)
+                yield rows, order[place - first : stop - first]
+                place = min(stop, last)
 
 
 def in_order(rows: RowSet, blocks_per_batch: int, rank: int = 0, workers: int = 1) -> Iterator[Batch]:

@@ -22,7 +22,7 @@ from ctrdist.schema import Field, Fields
 
 @dataclass(frozen=True)
 class Bags:
-    """A list field's slots end to end, with the edges of its lists. A vector has the same slots in each row, so none."""
+    """A list field's slots end to end, with its lists' edges. A vector has the same slots in every row, so none."""
 
     slots: Tensor
     edges: Tensor | None

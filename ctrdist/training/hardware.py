@@ -43,6 +43,11 @@ def processor_name() -> str:
     return f"{name} ({torch.backends.cpu.get_cpu_capability()}, {os.cpu_count()} cores)"
 
 
+def shuffling_threads(device: str) -> int:
+    """A GPU takes rows faster than one thread can shuffle them."""
+    return 2 * (device == "cuda")
+
+
 def read_ahead(items: Iterator[T], workers: Workers) -> Iterator[T]:
     """On a thread, if there are waits or a spare core for it. Otherwise it would only hold up one of torch's."""
     busy = workers.size == 1 and workers.device.type == "cpu" and torch.get_num_threads() >= (os.cpu_count() or 1)

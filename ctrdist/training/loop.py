@@ -24,7 +24,7 @@ from ctrdist.scoring.ranker import PAIR_COLUMNS, Ranker
 from ctrdist.scoring.scorer import DIVERGED
 from ctrdist.tasks import Metrics, merit
 from ctrdist.training.defaults import users_in_a_validation
-from ctrdist.training.hardware import memory_in_use, read_ahead, thrifty, tuned_process
+from ctrdist.training.hardware import memory_in_use, read_ahead, shuffling_threads, thrifty, tuned_process
 from ctrdist.training.learner import Learner, StepInput
 from ctrdist.training.link import Link
 from ctrdist.training.memory import footprint_on
@@ -52,7 +52,8 @@ class _Training:
         self._started = self._checkpointed = time.perf_counter()
         self._config, self._store, self._workers, self._progress, self._link = config, store, workers, progress, link
         self._folder = RunFolder(config.output)
-        self._shuffler = Shuffler(store.rows("train"), config.train.batch_size, config.train.seed)
+        threads = shuffling_threads(workers.device.type)
+        self._shuffler = Shuffler(store.rows("train"), config.train.batch_size, config.train.seed, threads=threads)
         self._steps_per_epoch = self._shuffler.steps_per_epoch
         cached = None
         if workers.device.type == "cuda" and link.machines:  # only now is it known how many workers an elastic job has

@@ -12,7 +12,7 @@ _PROCESS_BYTES, _SHARDING_BYTES, _SAVING_BYTES = 350 * 10**6, 250 * 10**6, 250 *
 _TEMPORARY_SHARE = 1.0  # of a batch's activations, for their gradients
 
 
-def describe_plan(config: Config, footprint: Footprint, machine: Machine, window_bytes: int) -> dict[str, Any]:
+def describe_plan(config: Config, footprint: Footprint, machine: Machine, shuffling: int) -> dict[str, Any]:
     workers, layout, on_gpu = config.cluster.workers, footprint.layout, config.cluster.device == "cuda"
     try:
         cached, problem = footprint.place([machine]), None
@@ -27,7 +27,7 @@ def describe_plan(config: Config, footprint: Footprint, machine: Machine, window
     ]
     device = {part: need.bytes for part, need in footprint.needs.items()}
     device["batch"] += int(_TEMPORARY_SHARE * device["batch"])
-    host = {"process": _PROCESS_BYTES + _SHARDING_BYTES * (workers > 1) + _SAVING_BYTES, "shuffling": 2 * window_bytes}
+    host = {"process": _PROCESS_BYTES + _SHARDING_BYTES * (workers > 1) + _SAVING_BYTES, "shuffling": shuffling}
     if cached:
         host["large_tables"] = device["large_tables"]
         device["large_tables"] = int(cached * host["large_tables"])

@@ -10,6 +10,7 @@ from typing import Any
 
 # Only the Parquet loaders use these, though all import them.
 sys.modules |= {name: ModuleType(name) for name in ("ray", "polars") if find_spec(name) is None}
+# ruff: noqa: E402
 
 from fuxictr.features import FeatureMap
 from fuxictr.pytorch.dataloaders.npz_dataloader import NpzDataLoader

@@ -23,6 +23,7 @@ from steps import start, time_ours_briefly
 import ctrdist
 
 _STEPS, _TOLERANCE, _TOLERANCE_ROUNDED, _BATCHES = 5, 0.01, 0.1, (4096, 65_536)
+_ROWS, _BLOCKS_FOR_THE_PEER = 2**23, 256  # several shuffling windows, so that reading them counts
 # An adaptive rate would hide a gradient of the wrong scale, and blow up rounding errors. A large eps stops both.
 _STEADY = ["train.optimizer=sgd", "train.learning_rate=0.01", "tables.eps=1", "tables.init_std=0.05"]
 _MODES = {"eager": [], "compiled": ["train.compile=true"], "graphs": ["train.compile=true", "train.cuda_graphs=true"]}
@@ -77,7 +78,7 @@ def check(job: Path, device: str, modes: dict[str, list[str]]) -> bool:
 
 
 def time_reference(job: Path, device: str, modes: dict[str, list[str]], python: Path) -> None:
-    export_for_peers(job)
+    export_for_peers(job, _BLOCKS_FOR_THE_PEER)
     theirs = time_peer([python, HERE / "fuxictr_peer.py", job.parent, 0 if device == "cuda" else -1]).rows_per_second
     print()
     print_row(["", "Batch", "Rows/s", "Ratio"], heads=True)
@@ -100,7 +101,7 @@ def main(
     with tempfile.TemporaryDirectory(prefix="ctrdist-benchmark-") as scratch:
         shape = replace(SHAPES["small tables"], lists=2, batch=256)
         passed = check(write_shape(Path(scratch, "check"), shape), device, modes)
-        job = write_job(Path(scratch, "reference"), 8 * _BATCHES[-1], 3, REFERENCE_MAX_IDS, 16, _BATCHES[0])
+        job = write_job(Path(scratch, "reference"), _ROWS, 3, REFERENCE_MAX_IDS, 16, _BATCHES[0])
         time_reference(job, device, modes, python or install_peers(PEERS))
     raise typer.Exit(not passed)
 

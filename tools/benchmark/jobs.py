@@ -54,12 +54,12 @@ def write_job(folder: Path, rows: int, epochs: int, max_ids: int | None, dim: in
     return folder / "job.yaml"
 
 
-def export_for_peers(job: Path) -> None:
+def export_for_peers(job: Path, most_blocks: int | None = None) -> None:
     """The encoded rows. Lists are padded with the code after their table's last."""
     config = load_config(job)
     store = prepare(config.data)
     train = store.rows("train")
-    rows = train.read(np.arange(len(train.block_sizes)))
+    rows = train.read(np.arange(len(train.block_sizes))[:most_blocks])
     columns: dict[str, Any] = dict(zip((field.table for field in store.schema.single), rows.array(IDS).T, strict=True))
     for field in (field for field in store.schema.fields if field.ragged):
         lists = rows.ragged(LIST + field.name)

@@ -15,7 +15,7 @@ from ctrdist.api.training import machines_for, resolved
 from ctrdist.config import Config, load_config
 from ctrdist.data.batches import Batch, Shuffler
 from ctrdist.data.preparation import Store
-from ctrdist.training.hardware import read_ahead, tuned_process
+from ctrdist.training.hardware import read_ahead, shuffling_threads, tuned_process
 from ctrdist.training.learner import Learner, StepInput
 from ctrdist.training.memory import footprint_on
 from ctrdist.workers import Workers
@@ -35,7 +35,8 @@ def set_up(job: Path, overrides: list[str]) -> tuple[Config, Store, Learner]:
 
 def endless_batches(config: Config, store: Store) -> Iterator[Batch]:
     """Only the full ones."""
-    shuffler = Shuffler(store.rows("train"), config.train.batch_size or 1, config.train.seed)
+    threads = shuffling_threads(str(config.cluster.device))
+    shuffler = Shuffler(store.rows("train"), config.train.batch_size or 1, config.train.seed, threads=threads)
     return (batch for epoch in count() for batch in shuffler.epoch(epoch) if batch.size == config.train.batch_size)
 
 
