@@ -52,7 +52,7 @@ class SelfAttention(nn.Module):
         query, extra = self.scale * self.query.weight, None
         if self.unary_query is not None:
             mean = x.sum(1) / x.shape[1]  # unlike mean's, its gradient is not written out in full
-            extra = torch.stack([-mean @ query.T, self.scale * self.unary_query(mean)], 1)
+            extra = (mean @ torch.cat([-query, self.scale * self.unary_query.weight]).T).unflatten(1, (2, -1))
         weights = torch.stack([query, self.key.weight, self.value.weight, residual])
         return fused_attention(x, weights.permute(2, 0, 1), self.heads, extra)
 
