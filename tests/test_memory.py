@@ -40,3 +40,12 @@ def test_the_size_and_the_setting_are_named(overrides, advice, wide):
 
 def test_a_batch_is_counted_only_as_far_as_there_are_rows(wide):
     assert ctrdist.train(wide, {"model": "afm", "train.batch_size": 10**7}).metrics["train"]["rows"] == 64
+
+
+def test_what_the_kernels_never_store_is_not_counted(wide):
+    cpu, gpu = (
+        ctrdist.plan(wide, {"model": "afm", "train.batch_size": 64, "cluster.device": device})["memory"][kind]["batch"]
+        for device, kind in [("cpu", "host"), ("cuda", "gpu")]
+    )
+    every_pairs_product = 64 * (100 * 99 // 2) * 10 * 2
+    assert cpu < every_pairs_product < gpu

@@ -24,6 +24,7 @@ from ctrdist.training.machines import Machine, room
 from ctrdist.training.optimizer import OPTIMIZER_STATE
 
 _MOST_BLOCKS_SAMPLED = 16
+_MOST_WEIGHTS_TRIED = 2**23
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,9 @@ class Footprint:
     def __init__(self, config: Config, schema: Schema, rows: int, distinct: Mapping[str, int]) -> None:
         assert config.tables.dense_below is not None
         (tower, options), workers, self._config = choose_tower(config.model), config.cluster.workers, config
+        build = partial(Network, tower, options, schema, make_task(config.task, schema, config.train.negatives).outputs)
         with torch.device("meta"):
-            network = Network(tower, options, schema, make_task(config.task, schema, config.train.negatives).outputs)
+            network = build()
         self.layout = layout = RowLayout(schema, network.row_shape)
         self.dense_rows = layout.dense_rows(config.tables.dense_below)
         self.stripe_rows = -(-(layout.rows - self.dense_rows) // workers)
@@ -57,6 +59,11 @@ class Footprint:
         shrink = "lower " + " or ".join(f"model.{key}" for key in sizes) if sizes else "use fewer features"
         narrow = "lower model.embedding_dim, " if network.row_shape.dim else ""
         stripe = 4 * self.stripe_rows * (self.stored_width + (config.tables.optimizer == "rowwise_adagrad"))
+        # The CPU's kernels keep less than the plain forms on the meta device, which also take a second to import.
+        built_in = tower.__module__.startswith("ctrdist.")  # a user's may not take rows of zeros
+        if config.cluster.device == "cpu" and built_in and sum(weights.values()) <= _MOST_WEIGHTS_TRIED:
+            with torch.random.fork_rng(devices=[]):
+                network = build()
         batch = _activations(network.eval(), config, rows, sum(distinct.values()))
         self.needs = {
             "large_tables": Need(stripe, "the tables", f"{narrow}raise data.min_count, or set hash_buckets"),
@@ -125,7 +132,7 @@ def _activations(network: Network, config: Config, rows: int, ids: int) -> int:
     per_row = _kept_for_each(partial(_run_tower, network)) // (2 if config.train.precision == "bfloat16" else 1)
     if not (network.pairs_from_rows and config.cluster.device == "cpu"):
         per_row = max(per_row, 4 * width * len(network.fields))
-    per_id = 8 * width + _kept_for_each(lambda count: network.per_id(_blank(count, width)))
+    per_id = 8 * width + _kept_for_each(lambda count: network.per_id(_blank(network, count, width)))
     return rows * (1 + (config.train.negatives or 0)) * per_row + ids * per_id
 
 
@@ -133,23 +140,22 @@ def _is_size(value: object) -> bool:
     return type(value) is int or (isinstance(value, tuple) and bool(value) and type(value[0]) is int)
 
 
-def _blank(*sizes: int) -> Tensor:
-    return torch.zeros(sizes, device="meta", requires_grad=True)
+def _blank(network: Network, *sizes: int) -> Tensor:
+    return network.bias.new_zeros(sizes).requires_grad_()
 
 
 def _run_tower(network: Network, rows: int) -> Tensor:
     shape, fields, pairs = network.row_shape, network.fields, network.pairs_from_rows
+    blank = partial(_blank, network, rows)
     sequences = {
-        each.name: layers.Sequence(
-            _blank(rows, each.max_length, shape.vectors * shape.dim), _blank(rows, each.max_length).bool()
-        )
+        each.name: layers.Sequence(blank(each.max_length, shape.vectors * shape.dim), blank(each.max_length) == 0)
         for each in fields.sequences
     }
-    vectors = _blank(rows, len(fields), 1 if pairs else shape.vectors, shape.dim)
-    weights, products = _blank(rows, len(fields), shape.weights), _blank(rows, pairs.count if pairs else 0)
-    values, text = {str(field.role): _blank(rows) for field in fields}, fields.text
+    vectors = blank(len(fields), 1 if pairs else shape.vectors, shape.dim)
+    weights, products = blank(len(fields), shape.weights), blank(pairs.count if pairs else 0)
+    values, text = {str(field.role): blank() for field in fields}, fields.text
     documents: dict[str, Document] = {
-        side: Document(_blank(rows, text.max_length, text.word_size).detach(), _blank(rows, text.max_length).bool())
+        side: Document(blank(text.max_length, text.word_size).detach(), blank(text.max_length) == 0)
         for side in network.tower.documents
         if text
     }
