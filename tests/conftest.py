@@ -1,4 +1,5 @@
 import os
+import signal
 
 import hypothesis
 import pytest
@@ -8,6 +9,7 @@ import ctrdist
 from ctrdist.cluster.processes import spare_full_collections
 
 spare_full_collections()
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with Ctrl-C ignored
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # torch's idle threads spin, and would starve the other test process
     os.environ["OMP_NUM_THREADS"] = "1"
