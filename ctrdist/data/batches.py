@@ -24,7 +24,7 @@ def _window_blocks(bytes_per_row: float) -> int:
 
 
 def shuffling_bytes(rows: int, bytes_per_row: float, threads: int) -> int:
-    """A window is held twice while it is read. Threads read that many at once, and keep that many more ready."""
+    """At most. A window is held twice while it is read, and each thread adds one being read and one ready."""
     return int(min(2 * rows, (2 + 3 * threads) * _window_blocks(bytes_per_row) * BLOCK_ROWS) * bytes_per_row)
 
 
