@@ -115,6 +115,7 @@ def test_wide_rows_get_a_window_of_bounded_memory(tmp_path):
     rows = RowSet(tmp_path, [writer.finish()])
     with mock.patch("ctrdist.data.batches._WINDOW_BYTES", 16 * 2**20):
         shuffler = Shuffler(rows, 512, 0)
+    next(shuffler.epoch(0))  # loads Numba, which must not count
     tracemalloc.start()
     means = [batch.rows.array("serial").mean() / len(rows) for batch in shuffler.epoch(0)]
     peak = tracemalloc.get_traced_memory()[1]
