@@ -25,10 +25,11 @@ from ctrdist.training.machines import Machine, fit_to
 LAUNCH, LAB = REPOSITORY / "launch", REPOSITORY / "tools" / "lab.sh"
 ENVIRONMENT = os.environ | {"CTRDIST": str(Path(sys.executable).with_name("ctrdist"))}
 
-# After the run, nothing of it may be left. Then a new head must refuse a wrong token, and a request beyond it.
+# After the run, nothing of it may be alive; what has died, state Z, is listed until the system collects it.
+# Then a new head must refuse a wrong token, and a request beyond it.
 SCRIPT = """
 "$LAUNCH/ssh.sh" --ip 10.77.0.1 --host root@10.77.0.2 --cpus 1 job.yaml --json > metrics.json || exit
-ps -e -o args= > left.txt
+ps -e -o stat=,args= | grep -v ^Z > left.txt
 ssh $SSH_OPTIONS 10.77.0.2 ls "$PWD"/private/* > second.txt
 export RAY_AUTH_TOKEN=the-right-token-of-this-test
 "$CTRDIST" node --ip 10.77.0.1 --cpus 1 > node.txt 2>&1 &
