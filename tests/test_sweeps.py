@@ -5,6 +5,7 @@ import json
 import os
 import time
 from collections import Counter
+from dataclasses import replace
 from unittest import mock
 
 import psutil
@@ -22,6 +23,7 @@ from ctrdist.experiments.sweeps.search import Search
 from ctrdist.experiments.sweeps.settings import load_sweep
 from ctrdist.experiments.sweeps.space import build_space, default_space
 from ctrdist.models import TOWERS
+from ctrdist.training.machines import this_machine
 
 WITH_TOWERS = {"env": os.environ | {"PYTHONPATH": str(REPOSITORY / "tests")}}
 
@@ -123,6 +125,22 @@ def test_mistakes_fail_before_any_trial(job, tmp_path, changes, message):
     with pytest.raises(CtrdistError, match=message):
         ctrdist.sweep(sweep, changes)
     assert not (tmp_path / "sweep").exists()
+
+
+@needs_sharding
+@pytest.mark.skipif(os.cpu_count() < 2, reason="two trials need two cores")
+@pytest.mark.parametrize(("dims", "at_once"), [([4, 8], 2), ([4, 64], 1), ([4, 4096], 1)])
+def test_trials_run_side_by_side_only_if_the_largest_would_fit(job, tmp_path, dims, at_once):
+    machine = replace(this_machine(), cpus=2, memory=4 * 10**9)
+    job["data"]["features"], job["model"] = {"user": {"hash_buckets": 10**7}, "item": {}}, {"embedding_dim": 4}
+    space = {"model.name": ["lr", "fm"], "model.embedding_dim": dims}
+    with (
+        mock.patch("ctrdist.experiments.resources.machines_for", return_value=[machine]),
+        mock.patch("ctrdist.cluster.calls.run_trials", side_effect=RuntimeError) as run_trials,
+        pytest.raises(RuntimeError),
+    ):
+        ctrdist.sweep({"base": job, "space": space, "output": tmp_path / "sweep"})
+    assert run_trials.call_args.args[0].slots.count == at_once
 
 
 def test_the_shipped_sweeps_load():

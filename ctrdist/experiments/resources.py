@@ -43,7 +43,9 @@ def prepare_each(jobs: Sequence[Config], progress: Progress) -> None:
         prepared(job, progress)
 
 
-def find_slots(jobs: Sequence[Config], machines: list[Machine], asked: int | None, trials: int | None) -> Slots:
+def find_slots(
+    jobs: Sequence[Config], machines: list[Machine], asked: int | None, trials: int | None, least_bytes: int = 0
+) -> Slots:
     """Each slot suits the largest of `jobs`. Without a number asked for, there are as many as fit."""
     workers, first = max(job.cluster.workers for job in jobs), jobs[0].cluster
     cpus = max(job.cluster.cpus_per_worker or 1 for job in jobs)
@@ -55,8 +57,9 @@ def find_slots(jobs: Sequence[Config], machines: list[Machine], asked: int | Non
     else:
         (machine,) = machines
         by_gpus = machine.gpus // workers if device == "cuda" else machine.memory
+        each = max(least_bytes, *(host_bytes(job, must_fit=True) for job in jobs))
         most = min((os.cpu_count() or 1) // (workers * cpus), by_gpus)
-        fitting = min(most, machine.cpus // (workers * cpus), machine.memory // max(map(_host_bytes, jobs)))
+        fitting = min(most, machine.cpus // (workers * cpus), machine.memory // each)
     if asked and asked > max(most, 1):
         raise ClusterError(f"concurrency is {asked}, and there is room for {most} at once; lower it, or set it to auto")
     slots = Slots(max(min(asked or fitting, trials or fitting), 1))
@@ -67,8 +70,8 @@ def find_slots(jobs: Sequence[Config], machines: list[Machine], asked: int | Non
     return replace(slots, cpus=cpus * workers, gpus=workers * (device == "cuda"))
 
 
-def _host_bytes(job: Config) -> int:
+def host_bytes(job: Config, *, must_fit: bool = False) -> int:
     found = plan(job)
-    if found["problem"]:
+    if must_fit and found["problem"]:
         raise InstallError(found["problem"])
     return int(job.cluster.workers * found["memory"]["host"]["total"])

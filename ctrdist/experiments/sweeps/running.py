@@ -15,7 +15,7 @@ from ctrdist.config import Config, Overrides, load_config
 from ctrdist.errors import ConfigError, RunError
 from ctrdist.experiments.folders import EXPERIMENT_FORMAT, claimed
 from ctrdist.experiments.jobs import Described, anchored, checked, dotted
-from ctrdist.experiments.resources import find_machines, find_slots
+from ctrdist.experiments.resources import find_machines, find_slots, host_bytes
 from ctrdist.experiments.sweeps.log import INTERRUPTED, TrialLog, as_metric
 from ctrdist.experiments.sweeps.search import SearchPlan
 from ctrdist.experiments.sweeps.settings import Sweep, load_sweep
@@ -43,7 +43,8 @@ def sweep(described: Described, overrides: Overrides = (), *, progress: Progress
     if not manifest.sets["valid"].rows:
         raise ConfigError("a sweep judges trials on validation rows, and there are none; set data.split.valid")
     sized = [base, *(job for job in jobs if job.cluster != base.cluster)]
-    slots = find_slots(sized, machines, settings.concurrency, trials)
+    largest = 0 if settings.concurrency or base.cluster.address else space.largest(host_bytes)
+    slots = find_slots(sized, machines, settings.concurrency, trials, largest)
     with claimed(settings.output, "sweep") as earlier:
         _refuse_another(earlier, identity := _identity(settings, space, base, manifest.fingerprint), settings.output)
         record = {"identity": identity, "monitor": monitor, "space": space.model_dump(mode="json")}

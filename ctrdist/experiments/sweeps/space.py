@@ -2,6 +2,8 @@
 
 import itertools
 import math
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from pydantic import BaseModel
@@ -20,6 +22,7 @@ _FIXED = (
     *(f"data.{key}" for key in ("preset", "root", "valid", "test", "split", "weight", "skip_bad_rows", "user", "item")),
     *(f"data.{key}" for key in ("label", "other_labels", "label_threshold", "label_values", "drop_labels", "scale")),
 )
+_SIZING = ("model.", "train.batch_size", "train.negatives", "train.optimizer", "tables.dense_below", "cluster.workers")
 _DEPTHS = ("cross_layers", "attention_layers", "interaction_layers")
 
 
@@ -51,6 +54,22 @@ class Space(BaseModel):
     def job(self, settings: Values) -> Values:
         model = settings.get(MODEL)
         return overridden(for_model(self.base, model, self.options[model]) if model else self.base, settings)
+
+    def largest(self, size: Callable[[Config], int]) -> int:
+        """The size of the largest trial, found by giving each key in turn its costliest value."""
+        return max(self._largest_of(model, size) for model in self.options)
+
+    def _largest_of(self, model: str, size: Callable[[Config], int]) -> int:
+        most, settings = 0, {MODEL: model} if MODEL in self.dimensions else {}
+        for key, dimension in self.dimensions.items():
+            if not (key.startswith(_SIZING) and self.applies(key, model)):
+                continue
+            values = [model] if key == MODEL else dimension.options or _ends(dimension)
+            for trial in [settings | {key: value} for value in values if not isinstance(value, float)]:
+                with suppress(ConfigError):  # values that are right alone may not go together
+                    if (found := size(checked(self.job(trial)))) > most:
+                        most, settings = found, trial
+        return most
 
 
 def build_space(base: Values, dimensions: dict[str, Dimension]) -> tuple[Space, list[Config]]:
