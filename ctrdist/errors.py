@@ -1,6 +1,7 @@
 """Mistakes that a user can put right. The command line prints their message, without a traceback."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -38,6 +39,15 @@ class ClusterError(CtrdistError):
 
 class InstallError(CtrdistError):
     """The installed packages or the hardware cannot do what was asked."""
+
+
+@contextmanager
+def explained(kind: type[CtrdistError], failure: str, advice: str = "") -> Iterator[None]:
+    """Turns the system's refusal into one of ours, with its reason between the two texts."""
+    try:
+        yield
+    except OSError as error:
+        raise kind(f"{failure} ({error.strerror or error}){advice}") from None
 
 
 def nearest(word: str, choices: Iterable[str]) -> str | None:

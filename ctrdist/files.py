@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 
 from ctrdist.errors import DamageError, RunError
 
-LOCK = ".lock"
+LOCK, MANIFEST = ".lock", "manifest.json"
 FORMULA_START = r"^([=+\-@\t\r])"
 """What makes a spreadsheet evaluate a cell."""
 

@@ -85,9 +85,7 @@ class Model:
         reading = self._reading(overrides, labelled=False)
         if reading.skip_bad_rows:
             raise ConfigError("scores could not be matched to rows if some were skipped; use predict_to_file with keep")
-        raw = self.predictor.raw_rows(reading, Meter("Scoring", progress))
-        raw.tallies = False
-        return raw.read(_inputs(rows))
+        return self.predictor.raw_rows(reading, Meter("Scoring", progress)).read(_inputs(rows), tally=False)
 
     def predict_to_file(
         self,

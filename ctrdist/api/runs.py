@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from ctrdist.api.models import FileName, Labelled, Model
-from ctrdist.artifacts.bundle import MANIFEST
 from ctrdist.artifacts.model import read_manifest
 from ctrdist.artifacts.run import RunFolder
 from ctrdist.config import Config, Overrides, load_config
 from ctrdist.data import preparation
 from ctrdist.data.preparation.dataset import SPLITS, Dataset
 from ctrdist.errors import ConfigError, RunError
+from ctrdist.files import MANIFEST
 from ctrdist.progress import Meter, Progress
 
 

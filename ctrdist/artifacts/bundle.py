@@ -5,7 +5,7 @@ The manifest is written last, so a folder that has one is complete.
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -15,10 +15,10 @@ from torch import Tensor
 
 from ctrdist.artifacts.storage import Storage
 from ctrdist.errors import DamageError
-from ctrdist.files import versioned
+from ctrdist.files import MANIFEST, versioned
 from ctrdist.workers import Workers
 
-MANIFEST, DENSE = "manifest.json", "dense.safetensors"
+DENSE = "dense.safetensors"
 SHARD_BYTES = 32 * 2**20
 
 Tensors = dict[str, Tensor]
@@ -71,13 +71,13 @@ class Bundle:
 
         self.workers.on_leader(commit)
 
-    def verified(self, newest: int) -> dict[str, Any]:
-        """The manifest, once the workers between them have checked the files of weights."""
+    def verified(self, newest: int, unchecked: Container[str] = ()) -> dict[str, Any]:
+        """The manifest, once the workers between them have checked the files."""
         read = partial(self.storage.read, f"{self.folder}/{MANIFEST}")
         manifest = self.workers.on_leader(partial(versioned, read, f"{self}/{MANIFEST}", newest))
         if not isinstance(checksums := manifest.get("sha256"), dict):
             raise DamageError(f"{self}/{MANIFEST} is damaged (it has no checksums)")
-        names = [name for name in checksums if not name.startswith(("encoder", "reviews"))]
+        names = [name for name in checksums if name not in unchecked]
         mine = names[self.workers.rank :: self.workers.size]
         damaged = [name for name in mine if self._checksum(name) != checksums[name]]
         for name in (name for share in self.workers.everyones(damaged) for name in share):

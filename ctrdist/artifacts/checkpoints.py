@@ -6,11 +6,11 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
-from ctrdist.artifacts.bundle import DENSE, MANIFEST, Bundle, Tensors, rows_in_a_shard, shard_name
+from ctrdist.artifacts.bundle import DENSE, Bundle, Tensors, rows_in_a_shard, shard_name
 from ctrdist.artifacts.storage import Storage
 from ctrdist.embeddings.tables import Tables
-from ctrdist.errors import DamageError, RunError
-from ctrdist.files import digest
+from ctrdist.errors import DamageError, RunError, explained
+from ctrdist.files import MANIFEST, digest
 from ctrdist.progress import Note, Progress
 from ctrdist.workers import Workers
 
@@ -34,25 +34,19 @@ class Checkpoints:
             return {"format": CHECKPOINT_FORMAT, "state": state, "state_digest": digest(state), "sha256": checksums}
 
         shards = ((shard_name(number), tensors) for number, tensors in tables.sparse_state(rows_each))
-        try:
+        start = self._sound[-1] if self._sound else "the start"
+        advice = f". Nothing was deleted; once that is mended, the same command goes on from {start}"
+        with explained(RunError, f"cannot write the checkpoint {self._storage}/{name}", advice):
             Bundle(self._storage, name, self._workers).write(
                 chain(shards, [(DENSE, dense)] * self._workers.leads), describe
             )
-        except OSError as error:
-            start = self._sound[-1] if self._sound else "the start"
-            raise RunError(
-                f"cannot write the checkpoint {self._storage}/{name} ({error.strerror or error}). Nothing was deleted; "
-                f"once that is mended, the same command goes on from {start}"
-            ) from None
         self._sound = [*self._sound, name][-self._keep :]
         self._workers.on_leader(self._prune)
 
     def load_latest(self, load_dense: Callable[[Tensors], None], tables: Tables) -> dict[str, Any] | None:
         """Loads the newest sound checkpoint, if there is one, and returns its position."""
-        try:
+        with explained(RunError, f"cannot read the checkpoints in {self._storage}"):
             names = self._workers.on_leader(self._complete)
-        except OSError as error:
-            raise RunError(f"cannot read the checkpoints in {self._storage}: {error.strerror or error}") from None
         while names:
             bundle = Bundle(self._storage, names[-1], self._workers)
             try:

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ctrdist.artifacts.bundle import MANIFEST, shard_name
+from ctrdist.artifacts.bundle import shard_name
 from ctrdist.artifacts.model import Manifest, model_files, read_manifest
 from ctrdist.data.arrays import map_arrays, save_arrays
 from ctrdist.embeddings.frozen import quantised
 from ctrdist.errors import DamageError, RunError
-from ctrdist.files import checksum, fresh_folder, write_json
+from ctrdist.files import MANIFEST, checksum, fresh_folder, write_json
 
 
 @contextmanager

@@ -15,7 +15,7 @@ import safetensors.torch
 import torch
 from pydantic import BaseModel, ValidationError
 
-from ctrdist.artifacts.bundle import MANIFEST, Bundle, rows_in_a_shard, shard_name
+from ctrdist.artifacts.bundle import Bundle, rows_in_a_shard, shard_name
 from ctrdist.artifacts.run import MODEL, RunFolder
 from ctrdist.artifacts.storage import Home, Storage
 from ctrdist.config import Config, ModelChoice
@@ -24,8 +24,8 @@ from ctrdist.data.encoding.encoder import encoder_files
 from ctrdist.embeddings.frozen import FrozenTables
 from ctrdist.embeddings.layout import RowLayout
 from ctrdist.embeddings.tables import Tables
-from ctrdist.errors import DamageError, RunError
-from ctrdist.files import checksum, require_checksums, versioned
+from ctrdist.errors import DamageError, RunError, explained
+from ctrdist.files import MANIFEST, checksum, require_checksums, versioned
 from ctrdist.models import Network, choose_tower
 from ctrdist.schema import MODEL_FORMAT, Schema
 from ctrdist.workers import Workers
@@ -89,21 +89,18 @@ class BestModel:
             for number, rows in tables.shards(rows_in_a_shard(tables.layout.bytes(1)))
         )
         files = chain(shards, [(NETWORK, network.state_dict())] * self.workers.leads)
-        try:
+        advice = ". What was saved before is kept; once that is mended, the same command goes on"
+        with explained(RunError, f"cannot save the model in {folder.path}", advice):
             Bundle(self.run, folder.next_model.name, self.workers).write(files, describe)
             self.workers.on_leader(partial(self.home, folder.promote_model))
-        except OSError as error:
-            raise RunError(
-                f"cannot save the model in {folder.path} ({error.strerror or error}). What was saved before is kept; "
-                "once that is mended, the same command goes on"
-            ) from None
 
     def validation(self) -> dict[str, Any]:
         """That of the model which an earlier attempt saved, if there is a sound one."""
         try:
-            return dict(Bundle(self.run, MODEL, self.workers).verified(MODEL_FORMAT).get("validation", {}))
+            manifest = Bundle(self.run, MODEL, self.workers).verified(MODEL_FORMAT, encoder_files(self.schema))
         except DamageError:
             return {}
+        return dict(manifest.get("validation", {}))
 
     def restore(self, network: Network, tables: Tables) -> None:
         bundle = Bundle(self.run, MODEL, self.workers)

@@ -12,7 +12,7 @@ from ctrdist.artifacts.bundle import DENSE, SHARD_BYTES, Bundle, Tensors, shard_
 from ctrdist.artifacts.run import OPTIMIZER
 from ctrdist.artifacts.storage import Disk, Storage
 from ctrdist.embeddings.tables import Tables
-from ctrdist.errors import RunError
+from ctrdist.errors import RunError, explained
 from ctrdist.workers import Workers
 
 OPTIMIZER_FORMAT = 1
@@ -34,13 +34,8 @@ def save_optimizer(run: Storage, workers: Workers, name: str, dense: Tensors, ta
 
     shards = ((shard_name(number), {"accumulators": run}) for number, run in tables.accumulators(SHARD_BYTES // 4))
     kept = {key: tensor for key, tensor in dense.items() if key.startswith("optimizer/")}
-    try:
+    with explained(RunError, f"cannot save the optimiser in {run}", "; once that is mended, the same command goes on"):
         Bundle(run, OPTIMIZER, workers).write(chain(shards, [(DENSE, kept)] * workers.leads), describe)
-    except OSError as error:
-        raise RunError(
-            f"cannot save the optimiser in {run} ({error.strerror or error}); "
-            "once that is mended, the same command goes on"
-        ) from None
 
 
 def load_optimizer(run: Path) -> SavedOptimizer | None:

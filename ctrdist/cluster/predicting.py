@@ -14,7 +14,6 @@ import numpy as np
 import ray
 import torch
 
-from ctrdist.artifacts.bundle import MANIFEST
 from ctrdist.cluster import joining
 from ctrdist.cluster.desk import Desk, through
 from ctrdist.cluster.driver import Call
@@ -25,7 +24,7 @@ from ctrdist.data.reading.chunk import Chunk
 from ctrdist.data.reading.files import find_inputs
 from ctrdist.data.rows import Rows
 from ctrdist.errors import ClusterError
-from ctrdist.files import checksum
+from ctrdist.files import MANIFEST, checksum
 from ctrdist.progress import silent
 from ctrdist.scoring.predictor import Encoded, Predictor
 from ctrdist.scoring.scorer import Scorer

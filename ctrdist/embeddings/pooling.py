@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ctrdist.layers.lanes import LANES, load, load_first, repeated, store, store_first
+from ctrdist.layers.lanes import LANES, in_whole_lanes, load, load_first, repeated, store, store_first
 from ctrdist.layers.matrices import kernel
 from ctrdist.layers.operators import can_fuse
 from ctrdist.layers.threads import in_threads
@@ -54,7 +54,7 @@ class _PoolOnCpu(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         (d_out,), (rows, width) = gradients, context.shape
-        sums = d_out.new_zeros(rows, width + -width % LANES)
+        sums = d_out.new_zeros(rows, in_whole_lanes(width))
         in_threads(_backward, d_out, *context.saved_tensors, sums, work=context.work)
         return sums[:, :width], None, None, None
 

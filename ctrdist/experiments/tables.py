@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ctrdist.files import FORMULA_START
@@ -14,6 +14,12 @@ _MARKUP = re.compile(r"([\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_]))")
 
 def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def without_empty_columns(rows: Sequence[Mapping[str, Any]]) -> list[list[Any]]:
+    """The titles, and then each row's cells."""
+    titles = [title for title in rows[0] if any(row[title] not in (None, "") for row in rows)]
+    return [titles, *([row[title] for title in titles] for row in rows)]
 
 
 def csv_text(rows: Iterable[Sequence[Any]]) -> str:

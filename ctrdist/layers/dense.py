@@ -7,7 +7,18 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ctrdist.layers.lanes import FEATURES, LANES, load, load_first, repeated, store, store_first, summed, unless_zero
+from ctrdist.layers.lanes import (
+    FEATURES,
+    LANES,
+    in_whole_lanes,
+    load,
+    load_first,
+    repeated,
+    store,
+    store_first,
+    summed,
+    unless_zero,
+)
 from ctrdist.layers.matrices import kernel, padded
 from ctrdist.layers.operators import can_fuse, like, operator, product_type
 from ctrdist.layers.threads import in_threads, pieces_of
@@ -36,7 +47,7 @@ def _rectify_backward(
 def _through_relu(gradient: Tensor, output: Tensor) -> tuple[Tensor, Tensor]:
     """The gradient before the ReLU, and its sum over the batch."""
     (gated,), units = like(gradient), output.shape[1]
-    sums = torch.zeros(pieces_of(len(output)), units + -units % LANES, dtype=torch.float32)
+    sums = torch.zeros(pieces_of(len(output)), in_whole_lanes(units), dtype=torch.float32)
     in_threads(_rectify_backward, gradient, output, gated, sums, work=output.numel())
     return gated, sums[:, :units].sum(0)
 

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ctrdist.layers.lanes import LANES
+from ctrdist.layers.lanes import in_whole_lanes
 from ctrdist.layers.matrices import (
     ADD,
     SET,
@@ -50,7 +50,7 @@ def _project(projected: np.ndarray, x: np.ndarray, weights: np.ndarray, extra: n
 def _head(projected: np.ndarray, head: int, size: int, fields: int) -> tuple[np.ndarray, ...]:
     """Its queries, keys, values and results."""
     width = projected.shape[1] // 4
-    rest = projected[:, head * (size + -size % LANES) :]
+    rest = projected[:, head * in_whole_lanes(size) :]
     keys, values = rest[:fields, width:], rest[:fields, 2 * width :]
     return rest[:, :size], keys[:, :size], values[:, :size], rest[:, 3 * width : 3 * width + size]
 

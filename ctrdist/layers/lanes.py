@@ -10,7 +10,7 @@ from typing import Any
 
 from numba import types
 from numba.core import cgutils, codegen
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, models, overload, register_jitable, register_model
 
 LANES = 16
 FEATURES = {name[1:] for name in codegen.get_host_cpu_features().split(",") if name.startswith("+")}
@@ -20,6 +20,11 @@ _ir = cgutils.ir
 FLOATS, INTEGERS = _ir.VectorType(_ir.FloatType(), LANES), _ir.VectorType(_ir.IntType(32), LANES)
 _HALVES = _ir.VectorType(_ir.IntType(16), LANES)
 _STORED = {types.float32: (FLOATS, "f32"), types.int16: (_HALVES, "i16")}
+
+
+@register_jitable
+def in_whole_lanes(count: int) -> int:
+    return count + -count % LANES
 
 
 class _Lanes(types.Type):

@@ -19,6 +19,7 @@ from ctrdist.layers.lanes import (
     INTEGERS,
     LANES,
     Matrix,
+    in_whole_lanes,
     load,
     load_first,
     repeat,
@@ -95,7 +96,7 @@ def product(out: np.ndarray, left: np.ndarray, right: np.ndarray, add: bool) -> 
 @_allocating
 def zeros(rows: int, columns: int) -> np.ndarray:
     """A thread's own scratch space. Slices of one shared array were measured to be slower."""
-    width = columns + -columns % LANES
+    width = in_whole_lanes(columns)
     room = np.zeros(rows * width + LANES, np.float32)
     start = -(np.int64(room.ctypes.data) // 4) % LANES  # so that no lane lies across two cache lines
     return room[start : start + rows * width].reshape(rows, width)[::1]

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ctrdist.layers.lanes import LANES, larger, load, repeated, store, unless_zero
+from ctrdist.layers.lanes import LANES, in_whole_lanes, larger, load, repeated, store, unless_zero
 from ctrdist.layers.matrices import ADD, SET, inner, kernel, product, transpose, zeros
 from ctrdist.layers.operators import can_fuse, like, operator
 from ctrdist.layers.pairs import Pairs
@@ -127,7 +127,7 @@ def _gradients(
     x: Tensor, pairs: Tensor, weights: Tensor, reader: Tensor, out: Tensor, d_out: Tensor
 ) -> tuple[Tensor, Tensor]:
     units, inputs = weights.shape
-    d_x, sums = x.new_zeros(x.shape), x.new_zeros(min(len(x), PIECES), units, inputs + -inputs % LANES)
+    d_x, sums = x.new_zeros(x.shape), x.new_zeros(min(len(x), PIECES), units, in_whole_lanes(inputs))
     in_threads(_backward, x, pairs, weights, reader, out, d_out, d_x, sums, work=len(x) * len(pairs) * weights.numel())
     return d_x, sums[..., :inputs].sum(0)
 

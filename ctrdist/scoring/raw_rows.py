@@ -23,15 +23,16 @@ class RawRows:
     """Yields chunks with their encoded rows, and afterwards knows what was unknown or skipped."""
 
     def __init__(self, encoder: Encoder, parser: RowParser, reading: Reading, meter: Meter) -> None:
-        self.tallies = True
-        """Whether to count unknown ids, which is a good part of the work for one row."""
         self._encoder, self._parser, self._reading, self._meter = encoder, parser, reading, meter
         self._unknown, self._passed = UnknownTally(), Passed()
 
     def read(
-        self, inputs: Sequence[Input], chosen: np.ndarray | None = None, *, all_cores: bool = False
+        self, inputs: Sequence[Input], chosen: np.ndarray | None = None, *, all_cores: bool = False, tally: bool = True
     ) -> Iterator[tuple[Chunk, Rows]]:
-        """`chosen` is a mask over all the rows that are not skipped."""
+        """`chosen` is a mask over all the rows that are not skipped.
+
+        `tally` counts unknown ids, which is a good part of the work for one row.
+        """
 
         def encode(entry: tuple[int, Block]) -> tuple[int, float, list[tuple[Parsed, Rows]]]:
             number, block = entry
@@ -53,7 +54,7 @@ class RawRows:
                     keep, start = chosen[start : start + len(chunk)], start + len(chunk)
                     chunk, rows = chunk.where(keep), rows.where(keep)
                 if len(chunk):
-                    if self.tallies:
+                    if tally:
                         self._unknown.add(self._encoder.unknown(rows))
                     yield chunk, rows
         self._meter.finish()

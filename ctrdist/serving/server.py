@@ -10,7 +10,7 @@ from pydantic import ByteSize, PositiveInt
 from ctrdist.api.models import FileName, Model
 from ctrdist.api.runs import load
 from ctrdist.config import Settings, validate
-from ctrdist.errors import ConfigError, DataError
+from ctrdist.errors import ConfigError, DataError, explained
 from ctrdist.progress import Note, Progress, silent
 from ctrdist.serving.app import create_app
 from ctrdist.serving.guard import is_loopback
@@ -48,12 +48,10 @@ def serve(
     app = create_app(loaded, token, limits.max_rows, limits.max_body)
     with suppress(DataError):  # loads the kernels, so that the first request is as quick as any
         loaded.predict([dict.fromkeys(loaded.predictor.parser.wanted.required)])
-    try:
+    with explained(ConfigError, f"cannot listen on {host}, port {port}", "; see --host and --port"):
         listener = socket.create_server(
             (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048
         )
-    except OSError as error:
-        raise ConfigError(f"cannot listen on {host}, port {port} ({error.strerror}); see --host and --port") from None
     with listener:
         address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         gc.freeze()  # or each full collection would walk all of torch, and hold up a request

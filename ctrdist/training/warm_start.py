@@ -19,7 +19,7 @@ from ctrdist.data.encoding.encoder import Encoder
 from ctrdist.data.encoding.vocabulary import UNKNOWN
 from ctrdist.data.preparation import Store
 from ctrdist.embeddings.layout import RowLayout
-from ctrdist.errors import ConfigError, RunError
+from ctrdist.errors import ConfigError, RunError, explained
 from ctrdist.models import choose_tower
 from ctrdist.progress import Note, Progress
 from ctrdist.training.learner import Learner
@@ -96,10 +96,8 @@ def write_start(folder: Path, job: Config, store: Store, progress: Progress) -> 
     def describe(checksums: dict[str, str]) -> dict[str, Any]:
         return {"format": CHECKPOINT_FORMAT, "sha256": checksums}
 
-    try:
+    with explained(RunError, f"cannot write in {job.output}"):
         Bundle(Disk(job.output), START, Workers()).write(files(), describe)
-    except OSError as error:
-        raise RunError(f"cannot write in {job.output} ({error.strerror or error})") from None
     counts = f"{carried:,} table rows are kept, {layout.rows - carried:,} are new"
     progress(Note(f"Starting from {job.train.warm_start}: {counts}, and {tables.layout.rows - carried:,} have gone."))
     if not saved or saved.name != job.train.optimizer:

@@ -15,7 +15,7 @@ from ctrdist.data.preparation.dataset import Dataset
 from ctrdist.data.preparation.fitting import fit_encoder
 from ctrdist.data.preparation.gathering import gather_log
 from ctrdist.data.preparation.inheritance import Parent
-from ctrdist.data.preparation.manifest import MANIFEST_FILE, SPLITS_FILE, STORE_FORMAT, Manifest, Store
+from ctrdist.data.preparation.manifest import SPLITS_FILE, STORE_FORMAT, Manifest, Store
 from ctrdist.data.preparation.scanning import scan
 from ctrdist.data.preparation.splitting import cut_times, split_rows
 from ctrdist.data.preparation.spreading import Elsewhere, scan_elsewhere
@@ -23,7 +23,7 @@ from ctrdist.data.preparation.workshop import Workshop
 from ctrdist.data.preparation.writing import write_sets
 from ctrdist.data.store import RowSet
 from ctrdist.errors import CtrdistError, DataError, ReadError
-from ctrdist.files import digest, fresh_folder, write_json
+from ctrdist.files import MANIFEST, digest, fresh_folder, write_json
 from ctrdist.progress import Note, Progress, silent
 
 
@@ -37,7 +37,7 @@ def prepare(config: DataConfig, progress: Progress = silent, parent: Parent | No
 
 def cached(cache: Path, name: str | None) -> Store | None:
     """A store by its folder's name, if it is still there, and of this release's format."""
-    found = name and name.startswith(f"v{STORE_FORMAT}-") and (cache / name / MANIFEST_FILE).exists()
+    found = name and name.startswith(f"v{STORE_FORMAT}-") and (cache / name / MANIFEST).exists()
     return Store(cache / str(name)) if found else None
 
 
@@ -49,7 +49,7 @@ def is_prepared(config: DataConfig, parent: Parent | None, *, missing_ok: bool =
         if missing_ok:
             return False
         raise
-    return (_folder(dataset, dataset.contents()) / MANIFEST_FILE).exists()
+    return (_folder(dataset, dataset.contents()) / MANIFEST).exists()
 
 
 def _folder(dataset: Dataset, contents: list[dict[str, str]]) -> Path:
@@ -68,7 +68,7 @@ def build(config: DataConfig, progress: Progress, parent: Parent | None, elsewhe
     if parent:
         parent.refuse_lost_actions(contents)
     folder = _folder(dataset, contents)
-    if not (folder / MANIFEST_FILE).exists():
+    if not (folder / MANIFEST).exists():
         config.cache.mkdir(parents=True, exist_ok=True)
         lock = FileLock(folder.with_suffix(".lock"))
         try:
@@ -77,7 +77,7 @@ def build(config: DataConfig, progress: Progress, parent: Parent | None, elsewhe
             progress(Note("Waiting for another process that is preparing the same data."))
             lock.acquire()
         try:
-            if not (folder / MANIFEST_FILE).exists():
+            if not (folder / MANIFEST).exists():
                 _build(dataset, contents, folder, progress, elsewhere)
         finally:
             lock.release()
@@ -98,7 +98,7 @@ def _build(
     if shop.reused:
         progress(Note(f"Reused {shop.reused:,} pieces that an interrupted preparation had finished."))
     shutil.rmtree(shop.scratch)
-    write_json(shop.folder / MANIFEST_FILE, manifest.model_dump(mode="json"))
+    write_json(shop.folder / MANIFEST, manifest.model_dump(mode="json"))
     shutil.rmtree(folder, ignore_errors=True)
     shop.folder.rename(folder)
 

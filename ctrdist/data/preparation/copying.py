@@ -7,9 +7,9 @@ from typing import Any
 
 from filelock import FileLock
 
-from ctrdist.data.preparation.manifest import MANIFEST_FILE, SPLITS_FILE
-from ctrdist.errors import DataError
-from ctrdist.files import replacing
+from ctrdist.data.preparation.manifest import SPLITS_FILE
+from ctrdist.errors import DataError, explained
+from ctrdist.files import MANIFEST, replacing
 from ctrdist.progress import Note, Progress
 
 _BYTES_AT_ONCE = 16 * 2**20
@@ -41,13 +41,9 @@ def copy_files(folder: Path, copy: Path, home: Callable[..., Any], progress: Pro
 def local_copy(folder: Path, home: Callable[..., Any], progress: Progress) -> Path:
     """The store at `folder` on the machine where `home` calls functions."""
     copy = folder.with_suffix(".copy")
-    if (folder / MANIFEST_FILE).exists():
+    if (folder / MANIFEST).exists():
         return folder
-    try:
+    advice = "; data.cache must be a folder that every node can write, on its own disk"
+    with explained(DataError, f"cannot copy the prepared data to {copy} on {socket.gethostname()}", advice):
         copy_files(folder, copy, home, progress, "prepared data")
-    except OSError as error:
-        raise DataError(
-            f"cannot copy the prepared data to {copy} on {socket.gethostname()} ({error.strerror or error}); "
-            "data.cache must be a folder that every node can write, on its own disk"
-        ) from None
     return copy

@@ -12,10 +12,9 @@ from ctrdist.data.encoding.histories import Events
 from ctrdist.data.encoding.vocabulary import UNKNOWN, Vocabulary
 from ctrdist.data.preparation.counting import KeyCounter
 from ctrdist.errors import ConfigError, DataError, RunError
-from ctrdist.files import checksum, require_checksums, versioned
+from ctrdist.files import MANIFEST, checksum, require_checksums, versioned
 from ctrdist.schema import MODEL_FORMAT, Ratings
 
-_MANIFEST = "manifest.json"
 _OLDEST = np.iinfo(np.uint16).max
 _MAY_CHANGE = {"min_count", "max_size"}
 
@@ -33,18 +32,18 @@ class Parent:
             return None
         if path.resolve() == job.output.resolve():
             raise ConfigError("train.warm_start is this run's own output; give the new run a folder of its own")
-        for folder in (folder for folder in (path / "model", path) if (folder / _MANIFEST).exists()):
+        for folder in (folder for folder in (path / "model", path) if (folder / MANIFEST).exists()):
             return cls(folder, job.tables.expire_after)
         raise RunError(f"train.warm_start: {path} is neither a run with a saved model nor an export")
 
     @cached_property
     def digest(self) -> str:
         """The manifest holds every other file's checksum."""
-        return checksum(self.folder / _MANIFEST)[:24]
+        return checksum(self.folder / MANIFEST)[:24]
 
     @cached_property
     def encoder(self) -> Encoder:
-        manifest = versioned((self.folder / _MANIFEST).read_bytes, self.folder / _MANIFEST, MODEL_FORMAT)
+        manifest = versioned((self.folder / MANIFEST).read_bytes, self.folder / MANIFEST, MODEL_FORMAT)
         require_checksums(self.folder, [SPEC_FILE, ARRAYS_FILE], manifest.get("sha256", {}))
         return Encoder.load(self.folder)
 

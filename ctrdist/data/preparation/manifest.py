@@ -7,10 +7,10 @@ from pydantic import BaseModel
 
 from ctrdist.data.encoding.encoder import Encoder, UnknownTally
 from ctrdist.data.store import Part, RowSet
+from ctrdist.files import MANIFEST
 from ctrdist.schema import Schema
 
 STORE_FORMAT = 2
-MANIFEST_FILE = "manifest.json"
 SPLITS_FILE = "splits.bin"
 
 
@@ -65,7 +65,7 @@ class Store:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.manifest = Manifest.model_validate_json((folder / MANIFEST_FILE).read_bytes())
+        self.manifest = Manifest.model_validate_json((folder / MANIFEST).read_bytes())
         self.schema = self.manifest.encoded
 
     def encoder(self) -> Encoder:

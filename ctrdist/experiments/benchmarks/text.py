@@ -5,7 +5,7 @@ from itertools import product
 from typing import Any
 
 from ctrdist.experiments.benchmarks.results import COSTS
-from ctrdist.experiments.tables import csv_text, markdown_table, markdown_text
+from ctrdist.experiments.tables import csv_text, markdown_table, markdown_text, without_empty_columns
 
 Table = list[list[str]]
 _COST_COLUMNS = {
@@ -34,12 +34,7 @@ def tables(results: Mapping[str, Any], dataset: Mapping[str, Any]) -> list[Table
     accuracy = [{"Model": name} | _accuracy(results, model) for name, model in models]
     costs = [{"Model": name} | _costs(model) for name, model in models]
     claims = list(map(_claim, dataset["claims"]))
-    return [_without_empty_columns(rows) for rows in (accuracy, costs, claims) if rows]
-
-
-def _without_empty_columns(rows: list[dict[str, str]]) -> Table:
-    titles = [title for title in rows[0] if any(row[title] for row in rows)]
-    return [titles, *([row[title] for title in titles] for row in rows)]
+    return [without_empty_columns(rows) for rows in (accuracy, costs, claims) if rows]
 
 
 def _accuracy(results: Mapping[str, Any], model: Mapping[str, Any]) -> dict[str, str]:

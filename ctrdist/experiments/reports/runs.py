@@ -10,7 +10,7 @@ from ctrdist.auc import grouped_auc
 from ctrdist.data.rows import LABELS
 from ctrdist.errors import CtrdistError
 from ctrdist.experiments.reports.curves import calibration_curve, learning_curves, roc_curve
-from ctrdist.experiments.tables import as_text
+from ctrdist.experiments.tables import as_text, without_empty_columns
 from ctrdist.pages.charts import Line, line_chart
 from ctrdist.pages.page import Block, Gallery, Heading, Paragraph, Picture, Table
 from ctrdist.progress import Note, Progress
@@ -61,8 +61,7 @@ def _comparison(runs: Mapping[str, Run]) -> list[Block]:
                 for key, v in costs.items()
             }
         )
-    titles = [title for title in rows[0] if any(row[title] is not None for row in rows)]
-    blocks: list[Block] = [Table([titles, *([row[title] for title in titles] for row in rows)])]
+    blocks: list[Block] = [Table(without_empty_columns(rows))]
     if len({run.record["identity"]["data"] for run in runs.values()}) > 1:
         blocks.append(Paragraph("These runs differ in their data or its preparation, so they may not be comparable."))
     return blocks
