@@ -31,6 +31,10 @@ def alive(processes):
     return found
 
 
+def private_folders(processes):
+    return [command[-1] for command in alive(processes) if "ctrdist.cluster.driver" in command]
+
+
 @contextmanager
 def started(*arguments, **options):
     """Yields a running `ctrdist`, and a function that lists its descendants so far. None outlives the block."""

@@ -193,20 +193,26 @@ def run_worker(rank, size, job, rated, folder, compile_too):
     with Workers.join(
         torch.distributed.FileStore(str(folder / f"meet-{size}"), size), rank, size, torch.device("cpu")
     ) as workers:
-        run_all(workers, job, rated, folder, compile_too)
+        results = step_all(workers, job, rated, compile_too) | run_all(workers, job, rated, folder)
+    torch.save(results, folder / f"results-{size}-{rank}.pt")
 
 
-def run_all(workers, job, rated, folder, compile_too):
-    rank, size, results = workers.rank, workers.size, {}
+def step_all(workers, job, rated, compile_too):
+    size, results = workers.size, {}
     others = cases_for(size, OTHER_CASES) | ({"compiled": COMPILED} if compile_too else {})
     for name, overrides in (PLAIN_CASES | others).items():
         results[name] = take_steps(job, overrides, workers, [1.0] * 20, {3, 20})
     for name, overrides in cases_for(size, RATING_CASES).items():
         results[name] = take_steps(rated, overrides, workers, [1.0] * 20, {20})
+    results["rates"] = take_steps(job, _NORMED | _MIXED, workers, [0.0, 0.1, 0.0], {1, 2, 3})
+    return results
+
+
+def run_all(workers, job, rated, folder):
+    rank, size, results = workers.rank, workers.size, {}
     for name in ("accdn", "rpdfm"):
         overrides = RATING_CASES[name] | {"output": str(folder / f"{name}-{size}")}
         results[f"whole {name}"] = whole_run(rated, overrides, workers)
-    results["rates"] = take_steps(job, _NORMED | _MIXED, workers, [0.0, 0.1, 0.0], {1, 2, 3})
     for name, files in TINY.items():
         overrides = {"data.train": files, "data.features": {"serial": {}, "item": {}}, "train.batch_size": 4}
         overrides |= {"train.epochs": 1, "data.valid": "valid-serial.csv", "output": str(folder / f"{name}-{size}")}
@@ -225,4 +231,4 @@ def run_all(workers, job, rated, folder, compile_too):
     mine = np.array_split(np.array([[0.1, 0], [0.2, 1], [0.8, 0], [0.9, 1]]), size)[rank]
     logits, truth = np.log(mine[:, :1] / (1 - mine[:, :1])), Rows({"labels": mine[:, 1]})
     results["auc"] = global_metrics(Click(), logits, truth, workers)["auc"]
-    torch.save(results, folder / f"results-{size}-{rank}.pt")
+    return results

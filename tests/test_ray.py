@@ -1,25 +1,29 @@
 """Real Ray: a run stays on loopback and leaves nothing behind, however it ends."""
 
 import ipaddress
-import json
 import os
 import re
 import signal
 import subprocess
 import sys
-import time
 from contextlib import contextmanager, suppress
+from itertools import takewhile
 from pathlib import Path
 
 import psutil
 import pytest
 import yaml
-from isolation import ISOLATED, alive, works
+from isolation import ISOLATED, alive, private_folders, works
 from support import needs_sharding
 
 import ctrdist
+from ctrdist.artifacts.run import RunFolder
+from ctrdist.errors import StoppedError
 
 pytestmark = needs_sharding
+
+ENDLESS = ["train.epochs=1000000", "train.patience=null", "train.compile=false"]  # so long a run would compile
+TRACE = ["strace", "-f", "--seccomp-bpf", "-e", "trace=bind,listen,connect,sendto,sendmsg,sendmmsg", "-s", "0", "-yy"]
 
 
 @pytest.fixture
@@ -32,11 +36,12 @@ def command(job, tmp_path):
 @contextmanager
 def training(command):
     """Starts a run that would go on for hours, and yields it and its processes once the workers are stepping."""
-    endless = [*ISOLATED, *command, "train.epochs=1000000", "train.patience=null"]
+    endless = [*ISOLATED, *command, *ENDLESS]
     with subprocess.Popen(endless, stderr=subprocess.PIPE, text=True, start_new_session=True) as run:
         family = []
         try:
-            assert any("valid auc" in line for line in run.stderr)
+            log = "".join(takewhile(lambda line: "valid auc" not in line, run.stderr))
+            assert "on 2 cpu workers" in log and "sharded by TorchRec" in log, log
             family = psutil.Process(run.pid).children(recursive=True)
             yield run, family
         finally:
@@ -45,28 +50,25 @@ def training(command):
                     process.kill()
 
 
-@pytest.mark.skipif(not works("strace", "-o", os.devnull, "true"), reason="strace is not available")
-def test_two_workers_match_one_and_never_leave_loopback(command, job, tmp_path):
-    trace = [
-        "strace",
-        "-f",
-        "--seccomp-bpf",
-        "-e",
-        "trace=bind,listen,connect,sendto,sendmsg,sendmmsg",
-        "-s",
-        "0",
-        "-yy",
-    ]
-    # strace waits for every descendant, so its ending also shows that none is left.
-    result = subprocess.run(
-        [*ISOLATED, *trace, "-o", tmp_path / "trace", *command, "--json"], capture_output=True, text=True, timeout=240
-    )
-    assert result.returncode == 0, result.stderr
-    assert "on 2 cpu workers" in result.stderr
-    assert "sharded by TorchRec" in result.stderr
-    alone = ctrdist.train(job, {"cluster.workers": 1, "output": tmp_path / "alone"})
-    assert json.loads(result.stdout)["valid"] == pytest.approx(alone.metrics["valid"], abs=1e-3)
+def test_two_workers_match_one_stay_on_loopback_and_leave_nothing_after_ctrl_c(command, job, tmp_path):
+    traced = works("strace", "-o", os.devnull, "true")
+    with training([*TRACE, "-o", tmp_path / "trace"] * traced + command) as (run, family):
+        (private,) = private_folders(family)
+        assert len(family) > 5 and Path(private).exists()
+        os.killpg(run.pid, signal.SIGINT)  # with -o, strace ignores it, and ends as its command does
+        said = run.communicate(timeout=60)[1]
+        assert "saved a checkpoint" in said and "Traceback" not in said
+        assert (run.returncode, alive(family), Path(private).exists()) == (130, [], False)
 
+    first = RunFolder(Path(job["output"])).curves()[0]
+    with pytest.raises(StoppedError):
+        ctrdist.train(
+            job, [*ENDLESS, "cluster.workers=1", f"output={tmp_path}/alone", f"checkpoint.stop_at_step={first['step']}"]
+        )
+    assert first["valid"] == pytest.approx(RunFolder(tmp_path / "alone").curves()[0]["valid"], abs=1e-3)
+
+    if not traced:
+        pytest.skip("the rest passed, but without strace the addresses cannot be checked")
     calls = (tmp_path / "trace").read_text().splitlines()
     reached = [
         address
@@ -84,23 +86,6 @@ def test_two_workers_match_one_and_never_leave_loopback(command, job, tmp_path):
 
 def is_loopback(address):
     return ipaddress.ip_address(address.removeprefix("::ffff:")).is_loopback
-
-
-@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)], ids=["ctrl-c", "kill"])
-def test_no_process_outlives_the_command(command, number, status):
-    with training(command) as (run, family):
-        (private,) = {process.environ()["HOME"] for process in family if "ctrdist.cluster.driver" in process.cmdline()}
-        assert len(family) > 5
-        os.killpg(run.pid, number)
-        said = run.communicate(timeout=30)[1]
-        assert "Traceback" not in said
-        assert ("saved a checkpoint" in said) == (number == signal.SIGINT)
-        assert run.returncode == status
-        deadline = time.monotonic() + (20 if number == signal.SIGKILL else 0)
-        while (alive(family) or Path(private).exists()) and time.monotonic() < deadline:
-            time.sleep(0.1)
-        assert alive(family) == []
-        assert not Path(private).exists()
 
 
 def test_a_dead_worker_is_started_again_until_the_limit(command):
@@ -121,7 +106,7 @@ def test_a_dead_worker_is_started_again_until_the_limit(command):
 
 def test_a_stuck_worker_is_named(command):
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
-    settings = ["model=example_towers:Hangs", "cluster.timeout=30"]
+    settings = ["model=example_towers:Hangs", "cluster.timeout=30", "tables.dense_below=1000000"]
     result = subprocess.run(
         [*ISOLATED, *command, *settings], env=environment, capture_output=True, text=True, timeout=240
     )

@@ -11,7 +11,7 @@ from unittest import mock
 import psutil
 import pytest
 import yaml
-from isolation import alive, started, to_the_end
+from isolation import alive, private_folders, started, to_the_end
 from support import REPOSITORY, click_rows, needs_sharding, store_for, write_csv
 
 import ctrdist
@@ -206,8 +206,10 @@ def test_a_sweep_killed_in_a_two_worker_trial_resumes_without_repeating_any(job,
             time.sleep(0.1)
         time.sleep(0.2)
         family = descendants()
+        private = private_folders(family)
         process.kill()
         assert not alive(psutil.wait_procs(family, 60)[1])
+        assert private and not any(map(os.path.exists, private))
     first = (tmp_path / "sweep" / "trials" / "0000" / "metrics.json").stat().st_mtime_ns
 
     found, log = to_the_end("sweep", file)
@@ -222,7 +224,7 @@ def test_a_sweep_killed_in_a_two_worker_trial_resumes_without_repeating_any(job,
 
 @needs_sharding
 def test_a_plain_config_is_swept_over_its_model_s_space_until_time_runs_out(job, tmp_path):
-    job["train"] |= {"epochs": 10**6, "patience": None}
+    job["train"] |= {"epochs": 10**6, "patience": None, "compile": False}
     (file := tmp_path / "job.yaml").write_text(yaml.safe_dump(job))
     # The log counts the time of earlier commands, and holds a result in case this machine is too slow for one.
     with pytest.raises(RuntimeError), mock.patch("ctrdist.cluster.calls.run_trials", side_effect=RuntimeError):

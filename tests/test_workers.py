@@ -8,7 +8,18 @@ import pytest
 import torch
 from plain_pytorch import train_plainly
 from ratings_support import ratings_job
-from scenarios import OTHER_CASES, PLAIN_CASES, RATING_CASES, TINY, cases_for, endless, resolved, run_all, run_worker
+from scenarios import (
+    OTHER_CASES,
+    PLAIN_CASES,
+    RATING_CASES,
+    TINY,
+    cases_for,
+    endless,
+    resolved,
+    run_all,
+    run_worker,
+    step_all,
+)
 from sklearn.metrics import roc_auc_score
 from support import all_rows, click_rows, job_for, needs_sharding, snapshot, write_csv
 
@@ -62,17 +73,16 @@ def rated(folder):
 @pytest.fixture(scope="module")
 def results(job, rated, folder):
     """Each worker's results, for a worker count."""
+    alone = step_all(Workers(), job, rated, False)  # first, so that each kernel is compiled once, not by every worker
 
     @cache
     def run(size):
         if size != 2 and sharding_advice() is None:
             run(2)  # which leaves a checkpoint for the others
         if size == 1:
-            run_all(Workers(), job, rated, folder, False)
-        else:
-            torch.multiprocessing.start_processes(
-                run_worker, (size, job, rated, folder, size == 2 and has_compiler("cpu")), size
-            )
+            return [alone | run_all(Workers(), job, rated, folder)]
+        compile_too = size == 2 and has_compiler("cpu")
+        torch.multiprocessing.start_processes(run_worker, (size, job, rated, folder, compile_too), size)
         return [torch.load(folder / f"results-{size}-{rank}.pt") for rank in range(size)]
 
     return run
