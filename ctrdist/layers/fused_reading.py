@@ -5,37 +5,41 @@ Shares are (groups, words, window * LANES): the kernels take one lane of filters
 
 from typing import Any
 
-import numba
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ctrdist.layers.lanes import LANES, larger, load, repeated, store, unless_zero
+from ctrdist.layers.lanes import LANES, larger, load, nonzero_bits, repeated, store, where_bits
 from ctrdist.layers.matrices import copy, kernel, padded, zeros
 from ctrdist.layers.threads import in_threads
 
 _WORDS_AT_ONCE = 256  # oneDNN prepares anew for each size of product
 
 
-@numba.njit(inline="always")
-def _rectified(shares: np.ndarray, total: Any, slots: np.ndarray, document: int, start: int, window: int) -> Any:
-    for place in range(window):
-        total = total + load(shares, slots[document, np.uint64(start + place)], place * LANES)
-    return larger(repeated(0), total)
-
-
 @kernel
 def _forward(
-    part: int, parts: int, shares: np.ndarray, bias: np.ndarray, slots: np.ndarray, mask: np.ndarray, sums: np.ndarray
+    part: int,
+    parts: int,
+    shares: np.ndarray,
+    bias: np.ndarray,
+    slots: np.ndarray,
+    mask: np.ndarray,
+    sums: np.ndarray,
+    passed: np.ndarray,
 ) -> None:
+    """`passed` has a bit for each filter that the ReLU let through, so that the way back need not read the shares."""
     for group in range(len(shares)):
         mine, shift, window = shares[group], load(bias, 0, group * LANES), shares.shape[2] // LANES
-        for document in range(part, len(mask), parts):
+        for document in range(len(mask) * part // parts, len(mask) * (part + 1) // parts):
             total = repeated(0)
             for start in range(mask.shape[1]):
+                value = repeated(0)
                 if mask[document, start]:
-                    total = total + _rectified(mine, shift, slots, document, start, window)
+                    for place in range(window):
+                        value = value + load(mine, slots[document, np.uint64(start + place)], place * LANES)
+                    value = larger(repeated(0), value + shift)
+                total, passed[group, document, start] = total + value, nonzero_bits(value)
             store(sums, document, group * LANES, total)
 
 
@@ -43,24 +47,21 @@ def _forward(
 def _backward(
     part: int,
     parts: int,
-    shares: np.ndarray,
-    bias: np.ndarray,
     slots: np.ndarray,
-    mask: np.ndarray,
+    passed: np.ndarray,
     d_sums: np.ndarray,
     d_shares: np.ndarray,
     d_bias: np.ndarray,
 ) -> None:
-    for group in range(part, len(shares), parts):
-        mine, shift, window = shares[group], load(bias, 0, group * LANES), shares.shape[2] // LANES
-        d_mine, total = zeros(len(mine), window * LANES), repeated(0)
-        for document in range(len(mask)):
+    for group in range(part, len(d_shares), parts):
+        d_mine, total = zeros(d_shares.shape[1], d_shares.shape[2]), repeated(0)
+        for document in range(len(slots)):
             gradient = load(d_sums, document, group * LANES)
-            for start in range(mask.shape[1]):
-                if mask[document, start]:
-                    gated = unless_zero(gradient, _rectified(mine, shift, slots, document, start, window))
+            for start in range(passed.shape[2]):
+                if passed[group, document, start]:
+                    gated = where_bits(gradient, passed[group, document, start])
                     total = total + gated
-                    for place in range(window):
+                    for place in range(d_shares.shape[2] // LANES):
                         slot = slots[document, np.uint64(start + place)]
                         store(d_mine, slot, place * LANES, load(d_mine, slot, place * LANES) + gated)
         store(d_bias, 0, group * LANES, total)
@@ -70,16 +71,20 @@ def _backward(
 class _Reading(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, shares: Tensor, bias: Tensor, slots: Tensor, mask: Tensor) -> Tensor:
-        context.save_for_backward(shares, bias, slots, mask)
-        sums = bias.new_empty(len(slots), bias.shape[1])
-        in_threads(_forward, shares, bias, slots, mask, sums, work=slots.numel() * bias.numel())
+        sums, passed = (
+            bias.new_empty(len(slots), bias.shape[1]),
+            mask.new_empty(len(shares), *mask.shape, dtype=torch.int16),
+        )
+        in_threads(_forward, shares, bias, slots, mask, sums, passed, work=slots.numel() * bias.numel())
+        context.save_for_backward(slots, passed)
+        context.shares = shares.shape, shares.dtype
         return sums
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        shares, bias, slots, _ = saved = context.saved_tensors
-        d_shares, d_bias = shares.new_empty(shares.shape), torch.empty_like(bias)
-        in_threads(_backward, *saved, gradients[0], d_shares, d_bias, work=slots.numel() * bias.numel())
+        (slots, passed), (d_sums,), (shape, dtype) = context.saved_tensors, gradients, context.shares
+        d_shares, d_bias = d_sums.new_empty(shape, dtype=dtype), d_sums.new_empty(1, d_sums.shape[1])
+        in_threads(_backward, slots, passed, d_sums, d_shares, d_bias, work=slots.numel() * d_bias.numel())
         return d_shares, d_bias, None, None
 
 

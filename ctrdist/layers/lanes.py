@@ -178,6 +178,28 @@ unless_zero = _of_two(
 )
 """The first, and zero wherever the second is."""
 
+
+@intrinsic
+def nonzero_bits(_: Any, value: Any) -> Any:
+    """A bit for each lane that is not zero."""
+
+    def build(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        return builder.bitcast(builder.fcmp_unordered("!=", *arguments, FLOATS(None)), _ir.IntType(LANES))
+
+    return types.int16(_lanes), build
+
+
+@intrinsic
+def where_bits(_: Any, value: Any, bits: Any) -> Any:
+    """Zero in each lane whose bit is not set."""
+
+    def build(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        kept = builder.bitcast(arguments[1], _ir.VectorType(_ir.IntType(1), LANES))
+        return builder.select(kept, arguments[0], FLOATS(None))
+
+    return _lanes(_lanes, types.int16), build
+
+
 shifted_into_exponent = _of_two(
     lambda builder, value, power: builder.fmul(
         value, builder.bitcast(builder.shl(builder.bitcast(power, INTEGERS), _each(23)), FLOATS)

@@ -34,7 +34,9 @@ class _Explicit(nn.Module):
         for layer in self.layers:
             x = layer((x.unsqueeze(3) * m).flatten(2))
             if self.attention:
-                queries, keys, values = x.chunk(3, 2)
+                queries, keys, values = x.unflatten(2, (3, -1)).movedim(2, 0).contiguous()
+                if layer is self.layers[-1]:  # only its sum is used
+                    values = values.sum(1, keepdim=True)
                 x = values @ (keys.mT @ queries * dim**-0.5).softmax(1)
             pooled.append(x.sum(1))
             x = x[:, :, : -(-x.shape[2] // 2)]
