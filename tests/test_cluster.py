@@ -15,8 +15,7 @@ import yaml
 from support import REAL_DATA, REPOSITORY, needs_sharding, snapshot
 
 import ctrdist
-from ctrdist.cluster.desk import Beat
-from ctrdist.cluster.watch import Watch
+from ctrdist.cluster.watch import Beat, Watch
 from ctrdist.config import ClusterConfig
 from ctrdist.data.synthetic import write_criteo_log
 from ctrdist.errors import ClusterError, InstallError

@@ -2,25 +2,13 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import ray
 
 from ctrdist.cluster.messages import Message
+from ctrdist.cluster.watch import Beat
 from ctrdist.errors import CtrdistError
-
-BEAT_SECONDS = 0.5
-
-
-@dataclass(frozen=True)
-class Beat:
-    attempt: str
-    rank: int
-    size: int
-    host: str
-    work_done: int
-    """Rises with each exchange that the worker enters, so the one that holds the others up has the lowest."""
 
 
 def through(desk: Any, function: Callable[..., Any], *arguments: Any) -> Any:

@@ -1,8 +1,19 @@
 """Noticing that workers have come to a halt, and which of them is the cause."""
 
-from ctrdist.cluster.desk import BEAT_SECONDS, Beat
+from dataclasses import dataclass
 
+BEAT_SECONDS = 0.5
 SILENT_SECONDS = 10 * BEAT_SECONDS
+
+
+@dataclass(frozen=True)
+class Beat:
+    attempt: str
+    rank: int
+    size: int
+    host: str
+    work_done: int
+    """Rises with each exchange that the worker enters, so the one that holds the others up has the lowest."""
 
 
 class Watch:

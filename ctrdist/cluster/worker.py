@@ -20,10 +20,11 @@ import ray.train
 from ray.train.backend import Backend, BackendConfig
 from ray.train.collective import broadcast_from_rank_zero
 
-from ctrdist.cluster.desk import BEAT_SECONDS, Beat, through
+from ctrdist.cluster.desk import through
 from ctrdist.cluster.environment import restore_home
 from ctrdist.cluster.messages import Failure, Message
 from ctrdist.cluster.processes import spare_full_collections
+from ctrdist.cluster.watch import BEAT_SECONDS, Beat
 from ctrdist.config import Config
 from ctrdist.errors import CtrdistError
 from ctrdist.training.machines import Machine

@@ -12,7 +12,8 @@ T = TypeVar("T")
 def can_fuse(x: Tensor) -> bool:
     """Whether kernels can take x. If not, the caller uses plain torch."""
     known = x.dtype in (torch.float32, torch.bfloat16)
-    return not torch.compiler.is_exporting() and x.is_cpu and known and x.numel() > 0
+    exporting = not torch.compiler.is_dynamo_compiling() and torch.compiler.is_exporting()  # 2.11 confuses the two
+    return not exporting and x.is_cpu and known and x.numel() > 0
 
 
 def product_type(x: Tensor) -> torch.dtype:
