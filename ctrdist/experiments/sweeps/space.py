@@ -64,7 +64,7 @@ class Space(BaseModel):
         for key, dimension in self.dimensions.items():
             if not (key.startswith(_SIZING) and self.applies(key, model)):
                 continue
-            values = [model] if key == MODEL else dimension.options or _ends(dimension)
+            values = _values_to_try(key, dimension, model)
             for trial in [settings | {key: value} for value in values if not isinstance(value, float)]:
                 with suppress(ConfigError):  # values that are right alone may not go together
                     if (found := size(checked(self.job(trial)))) > most:
@@ -96,7 +96,7 @@ def build_space(base: Values, dimensions: dict[str, Dimension]) -> tuple[Space, 
         if not space.applies(key, name):
             continue
         model = {MODEL: name} if MODEL in ordered else {}
-        values = [name] if key == MODEL else dimension.options or _ends(dimension)
+        values = _values_to_try(key, dimension, name)
         configs += [checked(space.job(model | {key: value}), "space: ") for value in values]
         if dimension.bounds and not _accepts(configs[-1], key, values[0] + min(values[1] - values[0], 1) / 2):
             space.whole_numbers.append(key)
@@ -108,8 +108,11 @@ def build_space(base: Values, dimensions: dict[str, Dimension]) -> tuple[Space, 
     return space, configs
 
 
-def _ends(dimension: Dimension) -> list[float]:
-    return [int(end) if end == int(end) else end for end in dimension.bounds or ()]
+def _values_to_try(key: str, dimension: Dimension, model: str) -> list[Any]:
+    """For one model: each option, or a range's two ends."""
+    if key == MODEL:
+        return [model]
+    return dimension.options or [int(end) if end == int(end) else end for end in dimension.bounds or ()]
 
 
 def _accepts(config: Config, key: str, value: float) -> bool:
