@@ -7,7 +7,6 @@ import signal
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
-from itertools import takewhile
 from pathlib import Path
 
 import psutil
@@ -40,8 +39,8 @@ def training(command):
     with subprocess.Popen(endless, stderr=subprocess.PIPE, text=True, start_new_session=True) as run:
         family = []
         try:
-            log = "".join(takewhile(lambda line: "valid auc" not in line, run.stderr))
-            assert "on 2 cpu workers" in log and "sharded by TorchRec" in log, log
+            assert any("on 2 cpu workers" in line and "sharded by TorchRec" in line for line in run.stderr)
+            assert any("valid auc" in line for line in run.stderr)
             family = psutil.Process(run.pid).children(recursive=True)
             yield run, family
         finally:
@@ -56,7 +55,7 @@ def test_two_workers_match_one_stay_on_loopback_and_leave_nothing_after_ctrl_c(c
         (private,) = private_folders(family)
         assert len(family) > 5 and Path(private).exists()
         os.killpg(run.pid, signal.SIGINT)  # with -o, strace ignores it, and ends as its command does
-        said = run.communicate(timeout=60)[1]
+        said = run.communicate(timeout=30)[1]
         assert "saved a checkpoint" in said and "Traceback" not in said
         assert (run.returncode, alive(family), Path(private).exists()) == (130, [], False)
 
