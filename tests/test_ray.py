@@ -87,6 +87,14 @@ def is_loopback(address):
     return ipaddress.ip_address(address.removeprefix("::ffff:")).is_loopback
 
 
+def test_a_command_killed_while_its_workers_step_leaves_nothing(command):
+    with training(command) as (run, family):
+        (private,) = private_folders(family)
+        run.kill()
+        assert alive(psutil.wait_procs(family, 30)[1]) == []
+        assert not Path(private).exists()
+
+
 def test_a_dead_worker_is_started_again_until_the_limit(command):
     def kill_a_worker():
         family = psutil.Process(run.pid).children(recursive=True)

@@ -40,14 +40,17 @@ def train(config: ConfigLike, overrides: Overrides = (), *, progress: Progress =
         if folder.finished:
             progress(Note(f"{folder.path} has already finished; these are its results."))
         else:
+            sharded = True
             # A cluster's head may have no GPU, without which TorchRec's planner for them does not load.
             if not (job.cluster.address and job.cluster.device == "cuda"):
-                footprint_on(job, store).place(machines)
+                footprint = footprint_on(job, store)
+                footprint.place(machines)
+                sharded = footprint.stripe_rows > 0
             # Saved as it was asked for, so that the run's config can go on with other workers.
             folder.begin(job.model_copy(update={"cluster": asked.cluster}), _record(wanted, store))
             if parent := preparation.Parent.of(job):
                 write_start(parent.folder, job, store, progress)
-            _launch(job, store, folder, machines, progress)
+            _launch(job, store, folder, machines, progress, sharded=sharded)
     return Run(folder.path, None if job.cluster.address else job.cluster.device)
 
 
@@ -94,12 +97,20 @@ def _record(wanted: dict[str, Any], store: preparation.Store) -> dict[str, Any]:
 
 
 def _launch(
-    job: Config, store: preparation.Store, folder: RunFolder, machines: list[Machine], progress: Progress
+    job: Config,
+    store: preparation.Store,
+    folder: RunFolder,
+    machines: list[Machine],
+    progress: Progress,
+    *,
+    sharded: bool,
 ) -> None:
     with deferred_signals() as stop_asked:
         try:
             if job.cluster.uses_ray:
-                calls.train_on_workers(job, store.folder, folder.ray_log, progress, stop_asked, machines)
+                calls.train_on_workers(
+                    job, store.folder, folder.ray_log, progress, stop_asked, machines, sharded=sharded
+                )
             else:
                 alone = Workers(device=torch.device(job.cluster.device or "cpu"))
                 run_training(job, store.folder, alone, progress, Link(store.folder, stop_asked))

@@ -19,6 +19,7 @@ from typing import Any
 from ctrdist import errors
 from ctrdist.cluster import environment
 from ctrdist.cluster.driver import REQUEST_FILE
+from ctrdist.cluster.forking import Preload
 from ctrdist.cluster.messages import Failure, Finished, decode
 from ctrdist.cluster.processes import end_session
 from ctrdist.cluster.trials import TrialPlan
@@ -44,22 +45,35 @@ def prepare_on_cluster(config: Config, progress: Progress) -> None:
 
 
 def train_on_workers(
-    config: Config, store: Path, log: Path, progress: Progress, stop_asked: Callable[[], bool], machines: list[Machine]
+    config: Config,
+    store: Path,
+    log: Path,
+    progress: Progress,
+    stop_asked: Callable[[], bool],
+    machines: list[Machine],
+    *,
+    sharded: bool,
 ) -> None:
-    progress(Note(f"Starting {config.cluster.workers} Ray worker{'s' * (config.cluster.workers > 1)}."))
+    cluster, modules = config.cluster, ["ctrdist.cluster.fitting", "ctrdist.training.loop"]
+    modules += ["ctrdist.embeddings.sharded"] * (sharded and cluster.device == "cpu")  # TorchRec would start CUDA
+    progress(Note(f"Starting {cluster.workers} Ray worker{'s' * (cluster.workers > 1)}."))
     request = {"config": config.model_dump(mode="json"), "store": str(store), "machines": list(map(asdict, machines))}
-    _call("train", request, _settings_for(config.cluster.address), progress, log, stop_asked)
+    preload = _preload(cluster.address, modules, cluster.cpus_per_worker)
+    _call("train", request, _settings_for(cluster.address), progress, log, stop_asked, preload)
 
 
 def predict_on_workers(cluster: ClusterConfig, request: dict[str, Any], progress: Progress) -> dict[str, Any]:
     progress(Note(f"Starting {cluster.workers} Ray worker{'s' * (cluster.workers > 1)}."))
     whole = request | {"cluster": cluster.model_dump(mode="json")}
-    return dict(_call("predict", whole, _settings_for(cluster.address), progress))
+    preload = _preload(cluster.address, ["ctrdist.cluster.predicting"], cluster.cpus_per_worker)
+    return dict(_call("predict", whole, _settings_for(cluster.address), progress, preload=preload))
 
 
 def run_trials(plan: TrialPlan, log: Path, progress: Progress) -> dict[int, str]:
     """Returns why trials failed, by their numbers."""
-    failures = _call("tune", asdict(plan), _settings_for(plan.address), progress, log)
+    modules = ["ctrdist.cluster.tuning", "ctrdist.api.training", plan.work.partition(":")[0]]
+    preload = _preload(plan.address, modules, plan.slots.cpus)
+    failures = _call("tune", asdict(plan), _settings_for(plan.address), progress, log, preload=preload)
     return {int(number): error for number, error in failures.items()}
 
 
@@ -71,6 +85,11 @@ def run_node(options: dict[str, Any], token: str, progress: Progress, stop_asked
 
 def _settings_for(address: str | None) -> Callable[[Path], dict[str, str]]:
     return (lambda _: environment.for_client()) if address else environment.for_private_ray
+
+
+def _preload(address: str | None, modules: list[str], threads: int | None) -> Preload | None:
+    """A cluster's nodes start their own processes."""
+    return None if address else Preload(modules, threads or 1)
 
 
 def _require_listener(address: str, key: str) -> None:
@@ -91,13 +110,14 @@ def _call(
     progress: Progress,
     log: Path | None = None,
     stop_asked: Callable[[], bool] = lambda: False,
+    preload: Preload | None = None,
 ) -> Any:
     temp, ended = tempfile.gettempdir(), threading.Event()
     with (
         tempfile.TemporaryDirectory(prefix="cd", dir=temp if len(temp) <= _LONGEST_TEMP_PATH else "/tmp") as private,
         log.open("a") if log else tempfile.TemporaryFile("w+", errors="replace") as log_file,
     ):
-        Path(private, REQUEST_FILE).write_text(json.dumps(request))
+        Path(private, REQUEST_FILE).write_text(json.dumps([request, preload and asdict(preload)]))
         driver = subprocess.Popen(
             [sys.executable, "-P", "-m", "ctrdist.cluster.driver", name, private],
             env=settings(Path(private)),

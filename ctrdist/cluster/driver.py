@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ctrdist.cluster.forking import Preload, start_server
 from ctrdist.cluster.messages import Failure, Finished, Message, encode
 from ctrdist.cluster.processes import end_session, spare_full_collections
 from ctrdist.errors import CtrdistError
@@ -35,6 +36,8 @@ class Call:
     private: Path
     tell: Callable[[Message], None]
     stop: threading.Event
+    python: str | None
+    """What a private Ray is to run in Python's place."""
 
 
 def main() -> None:
@@ -64,7 +67,10 @@ def main() -> None:
     listener = threading.Thread(target=listen_to_parent, daemon=True)
     listener.start()
     try:
-        call = Call(json.loads((private / REQUEST_FILE).read_bytes()), private, tell, stop)
+        request, preload = json.loads((private / REQUEST_FILE).read_bytes())
+        # First, so that its imports overlap Ray's start. Elsewhere than on Linux, libraries do not survive a fork.
+        python = start_server(private, Preload(**preload)) if preload and sys.platform == "linux" else None
+        call = Call(request, private, tell, stop, python)
         try:
             tell(Finished(pkgutil.resolve_name(f"ctrdist.cluster.{_SERVERS[name]}")(call)))
         except (CtrdistError, OSError) as error:

@@ -36,7 +36,9 @@ def for_node(private: Path, token: str) -> dict[str, str]:
 def for_private_ray(private: Path) -> dict[str, str]:
     """A node of its own, which listens on loopback alone."""
     loopback = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
-    return for_node(private, secrets.token_hex(32)) | loopback
+    # Spare processes that Ray starts ahead would lack the job's runtime environment, and so never be used.
+    no_spares = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
+    return for_node(private, secrets.token_hex(32)) | loopback | no_spares
 
 
 def restore_home() -> None:

@@ -27,7 +27,7 @@ _CALLS_AT_ONCE = 32
 def fit(call: Call) -> None:
     config = Config.model_validate(call.request["config"])
     cluster, on_gpu = config.cluster, config.cluster.device == "cuda"
-    joining.join_or_start(cluster.address, call.private, cluster.workers, on_gpu=on_gpu)
+    joining.join_or_start(cluster.address, call, cluster.workers, on_gpu=on_gpu)
     desk = ray.remote(Desk).options(max_concurrency=_CALLS_AT_ONCE + cluster.workers, **joining.on_node()).remote()
     machines = [Machine(**each) for each in call.request["machines"]]
     job = WorkerJob(config, Path(call.request["store"]), machines, call.private, desk)

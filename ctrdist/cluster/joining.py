@@ -4,7 +4,6 @@ import os
 import re
 from dataclasses import asdict
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
 import ray
@@ -17,7 +16,7 @@ _ROUTE_TO_A_NODE = "ray.io/node-id"
 _OBJECT_STORE_BYTES = 100 * 2**20
 
 
-def join_or_start(address: str | None, private: Path, cpus: int, *, on_gpu: bool) -> None:
+def join_or_start(address: str | None, call: Call, cpus: int, *, on_gpu: bool) -> None:
     if address:
         join(address)
         return
@@ -27,7 +26,8 @@ def join_or_start(address: str | None, private: Path, cpus: int, *, on_gpu: bool
         num_cpus=cpus,
         num_gpus=None if on_gpu else 0,
         object_store_memory=_OBJECT_STORE_BYTES,
-        _temp_dir=str(private),
+        runtime_env={"py_executable": call.python} if call.python else None,
+        _temp_dir=str(call.private),
     )
 
 

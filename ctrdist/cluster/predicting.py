@@ -74,7 +74,7 @@ def _on_workers(workers: list[Any], encoded: Encoded) -> Iterator[tuple[Chunk, n
 def predict(call: Call) -> dict[str, Any]:
     request, cluster = call.request, ClusterConfig.model_validate(call.request["cluster"])
     folder, on_gpu = Path(request["model"]), cluster.device == "cuda"
-    joining.join_or_start(cluster.address, call.private, cluster.workers, on_gpu=on_gpu)
+    joining.join_or_start(cluster.address, call, cluster.workers, on_gpu=on_gpu)
     desk = ray.remote(Desk).options(max_concurrency=cluster.workers, **joining.on_node()).remote()
     needs = {"num_cpus": cluster.cpus_per_worker if cluster.address else 1, "num_gpus": int(on_gpu)}
     # Scoring changes nothing, so a lost worker's chunks can simply be sent again.

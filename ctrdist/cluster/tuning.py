@@ -120,7 +120,7 @@ def tune(call: Call) -> dict[int, str]:
     slots = plan.slots
     os.environ.update(_SETTINGS)
     logging.getLogger("ray.tune.analysis").setLevel(logging.ERROR)  # it would miss the files that we turn off
-    joining.join_or_start(plan.address, call.private, slots.count * slots.cpus, on_gpu=bool(slots.gpus))
+    joining.join_or_start(plan.address, call, slots.count * slots.cpus, on_gpu=bool(slots.gpus))
     director = pkgutil.resolve_name(plan.director)(plan.arguments, call.tell)
     suggestions, scheduler, stopped = _Suggestions(director), None, set[str]()
     if plan.halving:
