@@ -80,8 +80,30 @@ class Matrix:
             value = builder.trunc(builder.select(is_number, rounded, _each(0x7FC0)), _HALVES)
         if count is None:
             builder.store(value, address, align=2)
-        else:
+        elif "avx512bw" in FEATURES:
             self._masked("store", _ir.VoidType(), [value, address, self._mask(count)], address)
+        else:
+            self._store_in_pieces(address, value, count)
+
+    def _store_in_pieces(self, address: Any, value: Any, count: Any) -> None:
+        """All lanes, or else 8, 4, 2 and 1 as `count` has them. Before AVX-512, AMD's masked stores are very slow."""
+        builder, size = self._builder, value.type.count
+        number = builder.bitcast(address, value.type.element.as_pointer())
+        with builder.if_else(builder.icmp_signed(">=", count, count.type(size))) as (whole, part):
+            with whole:
+                builder.store(value, address, align=2)
+            with part:
+                while size := size // 2:
+                    fits = builder.icmp_signed(">=", count, count.type(size))
+                    low, high = (
+                        builder.shuffle_vector(value, value, _ir.VectorType(_ir.IntType(32), size)([*lanes]))
+                        for lanes in (range(size), range(size, 2 * size))
+                    )
+                    with builder.if_then(fits):
+                        builder.store(low, builder.bitcast(number, low.type.as_pointer()), align=2)
+                    done = builder.select(fits, count.type(size), count.type(0))
+                    value, count = builder.select(fits, high, low), builder.sub(count, done)
+                    number = builder.gep(number, [done])
 
     def _moved(self, pointer: Any, offset: Any) -> Any:
         as_bytes = self._builder.bitcast(pointer, _ir.IntType(8).as_pointer())
