@@ -210,9 +210,9 @@ def pair_attention_case(batch, fields, dim, units):
     return Calling(lambda x: attend_to_pairs(x, pairs, *layers), layers), torch.randn(batch, fields, dim)
 
 
-def cross_attention_case(batch, queries, keys, dim):
+def cross_attention_case(batch, queries, keys, dim, run=1):
     scales = torch.randn(batch)
-    layer = Calling(lambda x: attended_beside(x[:, :queries], x[:, queries:], scales))
+    layer = Calling(lambda x: attended_beside(x[:, :queries], x[::run, queries:], scales))
     return layer, torch.randn(batch, queries + keys, dim)
 
 
@@ -229,6 +229,7 @@ def reading_case(documents, longest, filters, window):
     [
         *((pair_attention_case, sizes) for sizes in [(37, 7, 10, 16), (1, 2, 1, 1), (16, 4, 33, 3), (3, 5, 16, 21)]),
         *((cross_attention_case, sizes) for sizes in [(37, 2, 6, 32), (1, 1, 1, 1), (17, 19, 3, 5), (5, 3, 20, 21)]),
+        *((cross_attention_case, sizes) for sizes in [(55, 2, 6, 32, 11), (40, 3, 2, 7, 40), (6, 1, 3, 20, 2)]),
         *((reading_case, sizes) for sizes in [(13, 11, 50, 3), (2, 1, 1, 5), (7, 6, 16, 4), (4, 3, 17, 1)]),
     ],
 )

@@ -1,5 +1,6 @@
 """Each rating model against its equation, and on data."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,14 +10,18 @@ import torch
 from interfaces import assert_all_interfaces_agree
 from ratings_support import REVIEWS, rating_rows, ratings_job
 from safetensors.torch import load_file
+from scenarios import resolved, weights
 from small_models import RECOMMENDERS, small
 
 import ctrdist
 from ctrdist.config import ModelChoice
+from ctrdist.data.batches import Shuffler
 from ctrdist.errors import ConfigError
 from ctrdist.layers import Document, Embedded
 from ctrdist.models import TOWERS, Network, choose_tower
 from ctrdist.schema import Field, Schema, Text
+from ctrdist.training.learner import Learner
+from ctrdist.workers import Workers
 
 VARIANTS = [
     *(("accdn", {option: False}) for option in ("behaviour", "skip", "convolution", "ids")),
@@ -83,6 +88,30 @@ def test_value_and_gradient_match_the_equation(name, options):
 @pytest.fixture(scope="module")
 def job(tmp_path_factory):
     return ratings_job(tmp_path_factory.mktemp("ratings"))
+
+
+@pytest.mark.parametrize(
+    ("options", "rows_per_user"),
+    [
+        *(({"masking": 0} | each, 4) for each in ({"products": True}, {"skip": False}, {"hidden": []}, {"ids": False})),
+        ({"masking": 0, "activation": "relu", "normalise_embeddings": True}, 1),
+        ({"masking": 0, "activation": "relu"}, 4),
+        ({"masking": 0.5}, 1),  # of one of the user's lists, so each row has its own
+    ],
+)
+def test_accdn_learns_the_same_when_it_reads_each_user_once(job, options, rows_per_user):
+    plain = {"train.optimizer": "sgd", "train.negatives": 3, "tables.init_std": 0.5, "train.learning_rate": 0.1}
+    config, store = resolved(job, plain | {"model": small("accdn", **options)})
+
+    def learnt(**changes):
+        learner = Learner(config, store, 8, Workers())
+        for step, batch in enumerate(Shuffler(store.rows("train"), 128, 0).epoch(0)):
+            given = learner.prepare(batch, step)
+            assert given.lookup.rows_per_user == rows_per_user
+            learner.step(replace(given, lookup=replace(given.lookup, **changes)), 1.0)
+        return weights(learner, Workers())
+
+    torch.testing.assert_close(learnt(), learnt(rows_per_user=1))
 
 
 def settings_for(name, output, **options):

@@ -9,14 +9,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from ctrdist.config import SIDES
-from ctrdist.data.rows import DOCUMENT, IDS, LIST, NUMBERS, SCALES, VECTOR, Rows
+from ctrdist.data.rows import DOCUMENT, IDS, KEY, LIST, NUMBERS, SCALES, VECTOR, Rows
 from ctrdist.embeddings.distinct import distinct_on_device, distinct_on_host, transposed
 from ctrdist.embeddings.gathering import gather
 from ctrdist.embeddings.layout import RowLayout
 from ctrdist.embeddings.pooling import pool
 from ctrdist.errors import DataError
 from ctrdist.hashing import distinct
-from ctrdist.layers import Document, Embedded, FieldAwarePairs, Sequence
+from ctrdist.layers import Document, Embedded, FieldAwarePairs, Sequence, chosen
 from ctrdist.schema import Field, Fields
 
 
@@ -47,6 +47,8 @@ class Lookup:
     others: dict[str, Bags]
     """The fields that are lists or vectors."""
     documents: dict[str, Document]
+    rows_per_user: int
+    """Each run of so many rows is alike in all the user's fields."""
 
 
 class RowSource(Protocol):
@@ -71,6 +73,9 @@ class RowReader(Protocol):
     @property
     def pairs_from_rows(self) -> FieldAwarePairs | None:
         """Given if field-aware products are all that it needs of the vectors v_ij."""
+
+    @property
+    def sides(self) -> tuple[list[int], list[int]] | None: ...
 
     @property
     def takes_rounded(self) -> bool: ...
@@ -112,7 +117,16 @@ class Embedder:
                 for field, each, base in zip(self._others, listed, bases, strict=True)
             },
             documents={side: self._document(side, rows) for side in SIDES if DOCUMENT + side in rows.columns},
+            rows_per_user=self._rows_per_user(rows, [index for _, index in bases]) if self._reader.sides else 1,
         )
+
+    def _rows_per_user(self, rows: Rows, indexes: list[np.ndarray | None]) -> int:
+        users, index = rows.unshared(KEY["user"])
+        # A list is no longer shared once each row has had its own ids masked.
+        if index is None or any(i is None for f, i in zip(self._others, indexes, strict=True) if f.side == "user"):
+            return 1
+        each = len(index) // len(users)
+        return each if np.array_equal(index, np.arange(len(users)).repeat(each)) else 1
 
     def _on_host(self, codes: list[np.ndarray]) -> tuple[Tensor, Tensor, Tensor]:
         ids, *lists = codes
@@ -186,6 +200,16 @@ class Embedder:
             field.name: _padded(table, lookup.others[field.name], field.max_length, cut)
             for field in self._fields.sequences
         }
+        rounded = rounded and self._reader.takes_rounded
+        if (wanted := self._reader.sides) and lookup.rows_per_user > 1:
+            users, others = (
+                _gather_some(table, lookup, pooled, positions, every, cut, rounded)
+                for positions, every in zip(wanted, (lookup.rows_per_user, 1), strict=True)
+            )
+            vectors, weights = table.new_empty(len(others), 0, 1, cut), table.new_empty(len(others), 0, shape.weights)
+            return Embedded(
+                vectors, weights, sequences, values=values, documents=lookup.documents, sides=(users, others)
+            )
         table, slots, scales = _with_pooled(table, lookup, pooled)
         if pairs := self._reader.pairs_from_rows:
             own, products = pairs.from_rows(table, slots, shape.dim)
@@ -196,7 +220,7 @@ class Embedder:
                 )
             vectors, weights = own.split([shape.dim, shape.weights], 2)
             return Embedded(vectors.unsqueeze(2), weights, sequences, self._groups, products, values, lookup.documents)
-        vectors, weights, pairwise = gather(table, slots, cut, scales, rounded and self._reader.takes_rounded)
+        vectors, weights, pairwise = gather(table, slots, cut, scales, rounded)
         sets = vectors.unflatten(2, (shape.vectors, shape.dim))
         embedded = Embedded(sets, weights, sequences, self._groups, values=values, documents=lookup.documents)
         return embedded.knowing(pairwise if shape.vectors == 1 else None)
@@ -226,6 +250,23 @@ def _with_pooled(
     slots = torch.cat([lookup.slots, torch.stack(columns, 1).int()], 1)
     scales = None if lookup.scales is None else functional.pad(lookup.scales, (0, len(pooled)), value=1)
     return torch.cat([table, *(rows for rows, _ in pooled)]), slots, scales
+
+
+def _gather_some(
+    table: Tensor,
+    lookup: Lookup,
+    pooled: list[tuple[Tensor, Tensor | None]],
+    positions: list[int],
+    every: int,
+    cut: int,
+    rounded: bool,
+) -> Tensor:
+    """The vectors of these fields, in every so many rows."""
+    singles = lookup.slots.shape[1]
+    table, slots, scales = _with_pooled(table, lookup, [pooled[n - singles] for n in positions if n >= singles])
+    columns = [*(n for n in positions if n < singles), *range(singles, slots.shape[1])]
+    scales = None if scales is None else chosen(scales[::every], columns)
+    return gather(table, chosen(slots[::every], columns), cut, scales, rounded).vectors
 
 
 def _pooled(table: Tensor, bags: Bags) -> Tensor:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ctrdist.layers.lanes import LANES, load_first, repeated, store_first, summed
+from ctrdist.layers.lanes import LANES, load, load_first, repeated, store, store_first, summed
 from ctrdist.layers.matrices import inner, kernel, zeros
 from ctrdist.layers.operators import can_fuse, like, operator
 from ctrdist.layers.softmax import softmax, through_softmax
@@ -19,15 +19,16 @@ from ctrdist.layers.threads import in_threads
 @inner
 def _dots(out: np.ndarray, left: np.ndarray, keys: np.ndarray, factors: np.ndarray, first: int, dim: int) -> None:
     """Of each row's keys with the first `dim` numbers of each of its vectors in `left`, times the row's factor."""
-    asking = out.shape[1] // LANES
-    for row in range(first, min(first + LANES, len(keys))):
+    asking, run = out.shape[1] // LANES, len(left) // len(keys)
+    width = left.shape[1] // asking
+    for row in range(first, min(first + LANES, len(left))):
+        owner = row // run
         for i in range(asking):
-            start = i * (left.shape[1] // asking)
             for k in range(len(out)):
                 total = repeated(0)
                 for j in range(0, dim, LANES):
-                    key = load_first(keys, row, k * dim + j, dim - j)
-                    total = total + key * load_first(left, row, start + j, dim - j)
+                    key = load_first(keys, owner, k * dim + j, dim - j)
+                    total = total + key * load_first(left, row, i * width + j, dim - j)
                 out[k, np.uint64(i * LANES + row - first)] = summed(total) * factors[np.uint64(row)]
 
 
@@ -35,17 +36,18 @@ def _dots(out: np.ndarray, left: np.ndarray, keys: np.ndarray, factors: np.ndarr
 def _forward(
     part: int, parts: int, queries: np.ndarray, keys: np.ndarray, scales: np.ndarray, dim: int, out: np.ndarray
 ) -> None:
-    asking, asked, blocks = queries.shape[1] // dim, keys.shape[1] // dim, -(-len(keys) // LANES)
-    shares = zeros(asked, asking * LANES)
+    asking, asked, blocks = queries.shape[1] // dim, keys.shape[1] // dim, -(-len(out) // LANES)
+    shares, run = zeros(asked, asking * LANES), len(out) // len(keys)
     for first in range(blocks * part // parts * LANES, blocks * (part + 1) // parts * LANES, LANES):
         _dots(shares, queries, keys, scales, first, dim)
         softmax(shares)
-        for row in range(first, min(first + LANES, len(keys))):
+        for row in range(first, min(first + LANES, len(out))):
+            owner = row // run
             for i in range(asking):
                 for j in range(0, dim, LANES):
                     total, count, column = repeated(0), dim - j, np.uint64(i * LANES + row - first)
                     for k in range(asked):
-                        total = total + repeated(shares[k, column]) * load_first(keys, row, k * dim + j, count)
+                        total = total + repeated(shares[k, column]) * load_first(keys, owner, k * dim + j, count)
                     store_first(out, row, 2 * i * dim + j, total, count)
                     store_first(out, row, (2 * i + 1) * dim + j, load_first(queries, row, i * dim + j, count), count)
 
@@ -62,31 +64,32 @@ def _backward(
     d_queries: np.ndarray,
     d_keys: np.ndarray,
 ) -> None:
-    asking, asked, blocks = queries.shape[1] // dim, keys.shape[1] // dim, -(-len(keys) // LANES)
-    shares, d_dots = zeros(asked, asking * LANES), zeros(asked, asking * LANES)
-    for first in range(blocks * part // parts * LANES, blocks * (part + 1) // parts * LANES, LANES):
+    """Threads take whole runs, so each key's gradient is summed in one order."""
+    asking, asked, run = queries.shape[1] // dim, keys.shape[1] // dim, len(queries) // len(keys)
+    shares, d_dots, sums = zeros(asked, asking * LANES), zeros(asked, asking * LANES), zeros(asked, dim)
+    stop = len(keys) * (part + 1) // parts * run
+    for first in range(len(keys) * part // parts * run, stop, LANES):
         _dots(shares, queries, keys, scales, first, dim)
         softmax(shares)
         _dots(d_dots, d_out, keys, scales, first, dim)
         through_softmax(d_dots, shares)
-        for row in range(first, min(first + LANES, len(keys))):
+        for row in range(first, min(first + LANES, stop)):
+            owner, place = divmod(row, run)
             for j in range(0, dim, LANES):
                 count = dim - j
                 for i in range(asking):
-                    total, column = (
-                        load_first(d_out, row, (2 * i + 1) * dim + j, count),
-                        np.uint64(i * LANES + row - first),
-                    )
+                    column, query = np.uint64(i * LANES + row - first), load_first(queries, row, i * dim + j, count)
+                    d_result = load_first(d_out, row, 2 * i * dim + j, count)
+                    total = load_first(d_out, row, (2 * i + 1) * dim + j, count)
                     for k in range(asked):
-                        total = total + repeated(d_dots[k, column]) * load_first(keys, row, k * dim + j, count)
+                        d_dot = repeated(d_dots[k, column])
+                        total = total + d_dot * load_first(keys, owner, k * dim + j, count)
+                        store(sums, k, j, load(sums, k, j) + d_dot * query + repeated(shares[k, column]) * d_result)
                     store_first(d_queries, row, i * dim + j, total, count)
-                for k in range(asked):
-                    total = repeated(0)
-                    for i in range(asking):
-                        column = np.uint64(i * LANES + row - first)
-                        total = total + repeated(d_dots[k, column]) * load_first(queries, row, i * dim + j, count)
-                        total = total + repeated(shares[k, column]) * load_first(d_out, row, 2 * i * dim + j, count)
-                    store_first(d_keys, row, k * dim + j, total, count)
+                if place == run - 1:
+                    for k in range(asked):
+                        store_first(d_keys, owner, k * dim + j, load(sums, k, j), count)
+                        store(sums, k, j, repeated(0))
 
 
 def _empty_result(queries: Tensor, keys: Tensor, scales: Tensor) -> Tensor:
@@ -122,8 +125,14 @@ class _CrossAttention(torch.autograd.Function):
 
 
 def attended_beside(queries: Tensor, keys: Tensor, scales: Tensor) -> Tensor:
-    """softmax(s Q K') K with Q beside it: from (batch, n, dim), (batch, m, dim) and (batch,) to (batch, n, 2 * dim)."""
-    fits = keys.shape[::2] == queries.shape[::2] and scales.shape == keys.shape[:1]  # the kernels check no bounds
-    if can_fuse(queries) and can_fuse(keys) and fits and not scales.requires_grad:
+    """softmax(s Q K') K with Q beside it: from (batch, n, dim), (runs, m, dim) and (batch,) to (batch, n, 2 * dim).
+
+    The batch is cut into equal runs of consecutive rows, and those of a run share their keys.
+    """
+    (batch, _, dim), runs = queries.shape, keys.shape[0]
+    fused = can_fuse(queries) and can_fuse(keys) and not scales.requires_grad
+    if fused and batch % runs == 0 and keys.shape[2] == dim and scales.shape == (batch,):  # kernels check no bounds
         return _CrossAttention.apply(queries.contiguous(), keys.contiguous(), scales.float())
-    return torch.cat([(queries @ keys.mT * scales.view(-1, 1, 1)).softmax(2).to(keys.dtype) @ keys, queries], 2)
+    dots = (queries.reshape(runs, -1, dim) @ keys.mT).view(batch, -1, keys.shape[1])
+    shares = (dots * scales.view(-1, 1, 1)).softmax(2).to(keys.dtype)
+    return torch.cat([(shares.view(runs, -1, keys.shape[1]) @ keys).view_as(queries), queries], 2)

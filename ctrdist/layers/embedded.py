@@ -65,6 +65,8 @@ class Embedded:
     values: dict[str, Tensor] = field(default_factory=dict)
     """(batch,): the plain numbers of the features of type `match` and `popularity`, by type."""
     documents: dict[str, Document] = field(default_factory=dict)
+    sides: tuple[Tensor, Tensor] | None = None
+    """In place of the vectors and weights, for a tower with `sides`: (users, fields, dim) and (batch, fields, dim)."""
     _pairwise: Tensor | None = field(default=None, init=False)  # so `replace` drops it, and it cannot go stale
 
     def knowing(self, pairwise: Tensor | None) -> "Embedded":

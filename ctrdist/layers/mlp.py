@@ -5,6 +5,7 @@ from typing import Literal
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from ctrdist.layers.batch import BatchNorm, Dropout
 from ctrdist.layers.dense import Linear
@@ -74,3 +75,15 @@ class MLP(nn.Sequential):
             if dropout:
                 self.add_module(f"dropout{number}", Dropout(dropout, units))
             self.width = units
+
+    def beside(self, shared: Tensor, own: Tensor) -> Tensor:
+        """Of inputs that are `shared` and then `own`, where a row of the first stands for a run of the second's."""
+        runs, layers = own.unflatten(0, (shared.shape[0], -1)), list(self)
+        if not (layers and isinstance(first := layers[0], Linear)):
+            return self(torch.cat([shared.unsqueeze(1).expand(-1, runs.shape[1], -1), runs], 2).flatten(0, 1))
+        for_shared, for_own = first.weight.split([shared.shape[1], own.shape[1]], 1)
+        x = functional.linear(runs, for_own) + functional.linear(shared, for_shared, first.bias).unsqueeze(1)
+        x = (x.relu_() if first.rectifies else x).flatten(0, 1)
+        for layer in layers[1:]:
+            x = layer(x)
+        return x

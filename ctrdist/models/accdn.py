@@ -60,6 +60,7 @@ class ACCDN(Tower):
             or require(fields, self, f"one of the {side}", side="")
             for side in ("user", "item")
         )
+        self.sides = (self.profile, self.attributes) if type(self) is ACCDN else None  # a subclass may read more
         self.masking, self.behaviour, self.skip, self.products = (
             config.masking,
             config.behaviour,
@@ -74,12 +75,14 @@ class ACCDN(Tower):
 
     def forward(self, x: Embedded) -> Tensor:
         """Maps vectors (batch, fields, dim) and the match (batch,) to logits (batch, outputs)."""
-        profile, attributes = chosen(x.vectors, self.profile), chosen(x.vectors, self.attributes)
-        parts = [profile, attributes] * self.skip
-        products = [profile.sum(1) * attributes.sum(1)] if self.products else []
-        behaviour = x.values["match"] if self.behaviour else x.weights.new_ones(profile.shape[0])
+        profile, attributes = x.sides or (chosen(x.vectors, self.profile), chosen(x.vectors, self.attributes))
+        parts, products = [attributes] * self.skip, []
+        if self.products:
+            by_user = attributes.sum(1).unflatten(0, (profile.shape[0], -1))
+            products.append((profile.sum(1, keepdim=True) * by_user).flatten(0, 1))
+        behaviour = x.values["match"] if self.behaviour else x.weights.new_ones(attributes.shape[0])
         for block in self.blocks:
             output, attributes = block(attributes, profile, behaviour)
             parts.append(output)
         joined = torch.cat([part.flatten(1).to(product_type(profile)) for part in (*parts, *products)], 1)
-        return self.logits(self.mlp(joined), *products)
+        return self.logits(self.mlp.beside(profile.flatten(1), joined) if self.skip else self.mlp(joined), *products)

@@ -45,11 +45,19 @@ class Network(nn.Module):
     @property
     def pairs_from_rows(self) -> FieldAwarePairs | None:
         """The field-aware products, if nothing comes between the tables and them. The lookup then takes them."""
-        return self.pairs if self.norm is None and self.refinement is None else None
+        return self.pairs if self._direct else None
+
+    @property
+    def sides(self) -> tuple[list[int], list[int]] | None:
+        return self.tower.sides if self._direct else None
 
     @property
     def takes_rounded(self) -> bool:
-        return self.tower.takes_rounded and self.norm is None and self.refinement is None
+        return self.tower.takes_rounded and self._direct
+
+    @property
+    def _direct(self) -> bool:
+        return self.norm is None and self.refinement is None
 
     def per_id(self, rows: Tensor) -> Tensor:
         """Applies the tower's `per_id` to the vectors in table rows."""

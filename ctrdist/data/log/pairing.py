@@ -59,7 +59,7 @@ class Pairer:
 
     def combine(self, users: Rows, left: np.ndarray, items: Rows, right: np.ndarray) -> Rows:
         """The pairs of `users[left]` and `items[right]`, from rows that have been described."""
-        columns: dict[str, Column | Shared] = {}
+        columns: dict[str, Column | Shared] = {_USER: Shared(users.array(_USER), left)}
         for name in users.only(IDS, NUMBERS).columns:
             columns[name] = matrix = users.array(name).take(left, 0)
             matrix[:, self._of_item[name]] = items.array(name)[:, self._of_item[name]].take(right, 0)
