@@ -13,6 +13,7 @@ from ctrdist.embeddings.gathering import gather
 from ctrdist.layers import Document, FieldAwarePairs, FieldMatrices, Linear, Logits, Pairs, SelfAttention
 from ctrdist.layers.bilinear import joined_pairs
 from ctrdist.layers.cross_attention import attended_beside
+from ctrdist.layers.generation import FeatureGeneration
 from ctrdist.layers.operators import can_fuse
 from ctrdist.layers.pair_attention import attend_to_pairs
 from ctrdist.layers.text import Abstraction
@@ -216,6 +217,10 @@ def cross_attention_case(batch, queries, keys, dim, run=1):
     return layer, torch.randn(batch, queries + keys, dim)
 
 
+def convolution_case(batch, fields, dim, maps, height, pool):
+    return FeatureGeneration(fields, dim, maps, height, pool, 1), torch.randn(batch, fields, dim)
+
+
 def reading_case(documents, longest, filters, window):
     reader, vectors = Abstraction(5, filters, window, 7), torch.randn(9, 5) * (torch.arange(9) > 0).unsqueeze(1)
     mask = torch.arange(longest) < (torch.arange(documents) % (longest + 1)).flip(0).unsqueeze(1)
@@ -230,10 +235,12 @@ def reading_case(documents, longest, filters, window):
         *((pair_attention_case, sizes) for sizes in [(37, 7, 10, 16), (1, 2, 1, 1), (16, 4, 33, 3), (3, 5, 16, 21)]),
         *((cross_attention_case, sizes) for sizes in [(37, 2, 6, 32), (1, 1, 1, 1), (17, 19, 3, 5), (5, 3, 20, 21)]),
         *((cross_attention_case, sizes) for sizes in [(55, 2, 6, 32, 11), (40, 3, 2, 7, 40), (6, 1, 3, 20, 2)]),
+        *((convolution_case, sizes) for sizes in [(37, 39, 10, (4, 4), 3, 2), (1, 1, 1, (1,), 1, 1)]),
+        *((convolution_case, sizes) for sizes in [(9, 7, 21, (6, 19, 2), 4, 3), (3, 2, 5, (3, 11), 7, 5)]),
         *((reading_case, sizes) for sizes in [(13, 11, 50, 3), (2, 1, 1, 5), (7, 6, 16, 4), (4, 3, 17, 1)]),
     ],
 )
-def test_the_kernels_of_afm_accdn_and_rpdfm_match_plain_torch(make, sizes):
+def test_the_kernels_of_afm_and_of_the_papers_models_match_plain_torch(make, sizes):
     plain_and_fused(*make(*sizes))
 
 
@@ -254,7 +261,9 @@ def test_results_are_the_same_with_any_threads_and_off_the_main_one():
         (chain, table),
         pair_attention_case(50, 4, 3, 5),
         cross_attention_case(50, 2, 3, 4),
+        cross_attention_case(50, 2, 3, 4, 10),
         reading_case(9, 6, 40, 3),
+        (FeatureGeneration(5, 1, [3], 3, 2, 1).convolutions[0], torch.randn(5, 500)),
     )
 
     def results(threads):

@@ -6,11 +6,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ctrdist.layers.fused_convolution import pooled_convolution
+from ctrdist.layers.operators import can_fuse, product_type
+
 
 class _PooledConvolution(nn.Module):
-    """A zero-padded convolution along the fields, then max-pooling: (fields * inputs, n) to (pooled * outputs, n).
+    """A zero-padded convolution along the fields, tanh and max-pooling: (fields * inputs, n) to (pooled * outputs, n).
 
-    It is one product with a banded matrix, since with so few maps torch's convolution is several times slower.
+    The plain form is a product with a banded matrix, since with so few maps torch's convolution is much slower.
     """
 
     taps: Tensor
@@ -26,11 +29,15 @@ class _PooledConvolution(nn.Module):
         self.register_buffer("taps", taps.where((taps >= 0) & (taps < height), height), persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
+        pool, _, fields = self.taps.shape
+        if can_fuse(x) and x.shape[0] == fields * self.kernel.shape[2]:  # the kernels check no bounds
+            return pooled_convolution(x.to(product_type(x)), self.kernel, self.bias, pool)
         bands = functional.pad(self.kernel, (0, 0, 0, 0, 0, 1))[self.taps].transpose(2, 3).flatten(3).flatten(1, 2)
         largest, *rivals = (band @ x for band in bands)
         for rival in rivals:
             largest = largest + (rival - largest).relu_()  # torch.maximum's backward pass is slower
-        return largest + self.bias.repeat(self.pooled).unsqueeze(1).to(largest.dtype)
+        # tanh never falls, so it can follow the pooling, where there is less to do.
+        return (largest + self.bias.repeat(self.pooled).unsqueeze(1).to(largest.dtype)).tanh_()
 
 
 class FeatureGeneration(nn.Module):
@@ -52,6 +59,6 @@ class FeatureGeneration(nn.Module):
     def forward(self, vectors: Tensor) -> Tensor:
         x, made = vectors.permute(1, 2, 0).flatten(1), []  # (fields, dim * batch)
         for convolution, recombination in zip(self.convolutions, self.recombinations, strict=True):
-            x = convolution(x).tanh_()  # tanh never falls, so it can follow the pooling, where there is less to do
+            x = convolution(x)
             made.append(recombination(x.view(-1, vectors.shape[0]).T).tanh_())
         return torch.cat(made, 1).unflatten(1, (self.count, -1))

@@ -12,7 +12,7 @@ _ROUNDER = 1.5 * 2**23 + 127  # adding it rounds a float32, and leaves a biased 
 
 @inner
 def exp(x: Any) -> Any:
-    """For x <= 0, as 2^whole * 2^fraction. The floor keeps later products clear of denormal numbers."""
+    """For x below 88, as 2^whole * 2^fraction. The floor keeps later products clear of denormal numbers."""
     power = larger(repeated(-64), x * repeated(1.4426950408889634))
     rounded = power + repeated(_ROUNDER)
     fraction = power - (rounded - repeated(_ROUNDER))
