@@ -12,6 +12,7 @@ from torch import nn
 from ctrdist.embeddings.gathering import gather
 from ctrdist.layers import Document, FieldAwarePairs, FieldMatrices, Linear, Logits, Pairs, SelfAttention
 from ctrdist.layers.bilinear import joined_pairs
+from ctrdist.layers.compression import CompressedInteractions
 from ctrdist.layers.cross_attention import attended_beside
 from ctrdist.layers.generation import FeatureGeneration
 from ctrdist.layers.operators import can_fuse
@@ -221,6 +222,10 @@ def convolution_case(batch, fields, dim, maps, height, pool):
     return FeatureGeneration(fields, dim, maps, height, pool, 1), torch.randn(batch, fields, dim)
 
 
+def compression_case(batch, fields, dim, maps):
+    return CompressedInteractions(fields, maps), torch.randn(batch, fields, dim) / fields**0.5
+
+
 def reading_case(documents, longest, filters, window):
     reader, vectors = Abstraction(5, filters, window, 7), torch.randn(9, 5) * (torch.arange(9) > 0).unsqueeze(1)
     mask = torch.arange(longest) < (torch.arange(documents) % (longest + 1)).flip(0).unsqueeze(1)
@@ -237,10 +242,11 @@ def reading_case(documents, longest, filters, window):
         *((cross_attention_case, sizes) for sizes in [(55, 2, 6, 32, 11), (40, 3, 2, 7, 40), (6, 1, 3, 20, 2)]),
         *((convolution_case, sizes) for sizes in [(37, 39, 10, (4, 4), 3, 2), (1, 1, 1, (1,), 1, 1)]),
         *((convolution_case, sizes) for sizes in [(9, 7, 21, (6, 19, 2), 4, 3), (3, 2, 5, (3, 11), 7, 5)]),
+        *((compression_case, sizes) for sizes in [(150, 39, 10, (5, 4, 3)), (1, 1, 1, (1, 1))]),
         *((reading_case, sizes) for sizes in [(13, 11, 50, 3), (2, 1, 1, 5), (7, 6, 16, 4), (4, 3, 17, 1)]),
     ],
 )
-def test_the_kernels_of_afm_and_of_the_papers_models_match_plain_torch(make, sizes):
+def test_the_kernels_of_single_models_match_plain_torch(make, sizes):
     plain_and_fused(*make(*sizes))
 
 

@@ -1,10 +1,12 @@
 """xDeepFM's compressed interaction network (Lian et al., KDD 2018)."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+from ctrdist.layers.operators import can_fuse, product_type
 
 _CACHED_NUMBERS = 2**20
 
@@ -32,8 +34,35 @@ class CompressedInteractions(nn.Module):
 
 
 def _compressed(layer: Any, columns: Tensor, first: Tensor) -> Tensor:
-    weight = layer.weight
-    # On a CPU, in pieces whose products stay in its cache.
-    step = max(_CACHED_NUMBERS // weight.shape[1], 256) if first.is_cpu else first.shape[1]
-    pieces = zip(columns.split(step, 1), first.split(step, 1), strict=True)
-    return torch.cat([weight @ (left.unsqueeze(1) * right).flatten(0, 1) for left, right in pieces], 1)
+    if can_fuse(first):
+        return _InPieces.apply(*(each.to(product_type(first)) for each in (layer.weight, columns, first)))
+    return layer.weight @ _products(columns, first)
+
+
+def _products(left: Tensor, right: Tensor) -> Tensor:
+    return (left.unsqueeze(1) * right).flatten(0, 1)
+
+
+def _pieces(weight: Tensor, *matrices: Tensor) -> Iterator[tuple[Tensor, ...]]:
+    step = max(_CACHED_NUMBERS // weight.shape[1], 256)
+    return zip(*(matrix.split(step, 1) for matrix in matrices), strict=True)
+
+
+class _InPieces(torch.autograd.Function):
+    """Each piece's products stay in a CPU's cache. They are made again for the backward pass, instead of kept."""
+
+    @staticmethod
+    def forward(context: Any, weight: Tensor, columns: Tensor, first: Tensor) -> Tensor:
+        context.save_for_backward(weight, columns, first)
+        return torch.cat([weight @ _products(*piece) for piece in _pieces(weight, columns, first)], 1)
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        weight, columns, first = context.saved_tensors
+        d_weight, d_columns, d_first = torch.zeros_like(weight, dtype=torch.float32), [], []
+        for left, right, gradient in _pieces(weight, columns, first, gradients[0]):
+            d_weight += gradient @ _products(left, right).T
+            d_products = (weight.T @ gradient).unflatten(0, (len(left), len(right)))
+            d_columns.append((d_products * right).sum(1))
+            d_first.append(d_products.mul_(left.unsqueeze(1)).sum(0))
+        return d_weight, torch.cat(d_columns, 1), torch.cat(d_first, 1)
