@@ -13,7 +13,7 @@ from ctrdist.embeddings.gathering import gather
 from ctrdist.layers import Document, FieldAwarePairs, FieldMatrices, Linear, Logits, Pairs, SelfAttention
 from ctrdist.layers.bilinear import joined_pairs
 from ctrdist.layers.compression import CompressedInteractions
-from ctrdist.layers.cross_attention import attended_beside
+from ctrdist.layers.cross_attention import attended as cross_attended
 from ctrdist.layers.generation import FeatureGeneration
 from ctrdist.layers.operators import can_fuse
 from ctrdist.layers.pair_attention import attend_to_pairs
@@ -214,7 +214,7 @@ def pair_attention_case(batch, fields, dim, units):
 
 def cross_attention_case(batch, queries, keys, dim, run=1):
     scales = torch.randn(batch)
-    layer = Calling(lambda x: attended_beside(x[:, :queries], x[::run, queries:], scales))
+    layer = Calling(lambda x: cross_attended(x[:, :queries], x[::run, queries:], x[::run, -keys:, ::2], scales))
     return layer, torch.randn(batch, queries + keys, dim)
 
 

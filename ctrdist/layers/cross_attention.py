@@ -17,39 +17,80 @@ from ctrdist.layers.threads import in_threads
 
 
 @inner
-def _dots(out: np.ndarray, left: np.ndarray, keys: np.ndarray, factors: np.ndarray, first: int, dim: int) -> None:
-    """Of each row's keys with the first `dim` numbers of each of its vectors in `left`, times the row's factor."""
-    asking, run = out.shape[1] // LANES, len(left) // len(keys)
-    width = left.shape[1] // asking
+def _dots(out: np.ndarray, left: np.ndarray, right: np.ndarray, first: int) -> None:
+    """Of each row's vectors in `left` with those of its run in `right`."""
+    asking, run, dim = out.shape[1] // LANES, len(left) // len(right), right.shape[1] // len(out)
     for row in range(first, min(first + LANES, len(left))):
         owner = row // run
         for i in range(asking):
             for k in range(len(out)):
                 total = repeated(0)
                 for j in range(0, dim, LANES):
-                    key = load_first(keys, owner, k * dim + j, dim - j)
-                    total = total + key * load_first(left, row, i * width + j, dim - j)
-                out[k, np.uint64(i * LANES + row - first)] = summed(total) * factors[np.uint64(row)]
+                    key = load_first(right, owner, k * dim + j, dim - j)
+                    total = total + key * load_first(left, row, i * dim + j, dim - j)
+                out[k, np.uint64(i * LANES + row - first)] = summed(total)
+
+
+@inner
+def _scale(dots: np.ndarray, scales: np.ndarray, first: int) -> None:
+    factors = load_first(scales, 0, first, scales.shape[1] - first)
+    for k in range(len(dots)):
+        for j in range(0, dots.shape[1], LANES):
+            store(dots, k, j, load(dots, k, j) * factors)
+
+
+@inner
+def _mix(out: np.ndarray, weights: np.ndarray, vectors: np.ndarray, first: int, stop: int) -> None:
+    """Gives each row, for each of its queries, the weighted sum of its run's vectors."""
+    asking, run, dim = weights.shape[1] // LANES, len(out) // len(vectors), vectors.shape[1] // len(weights)
+    for row in range(first, stop):
+        owner = row // run
+        for i in range(asking):
+            column = np.uint64(i * LANES + row - first)
+            for j in range(0, dim, LANES):
+                total = repeated(0)
+                for k in range(len(weights)):
+                    total = total + repeated(weights[k, column]) * load_first(vectors, owner, k * dim + j, dim - j)
+                store_first(out, row, i * dim + j, total, dim - j)
+
+
+@inner
+def _collect(out: np.ndarray, sums: np.ndarray, weights: np.ndarray, given: np.ndarray, top: int, stop: int) -> None:
+    """The gradient of `_mix`'s vectors. `sums` carries that of a run which goes on past `stop`."""
+    asking, run, dim = weights.shape[1] // LANES, len(given) // len(out), out.shape[1] // len(weights)
+    first = top
+    while first < stop:
+        owner, place = divmod(first, run)
+        last = min(stop, first - place + run)
+        for k in range(len(weights)):
+            for j in range(0, dim, LANES):
+                total = load(sums, k, j) if place else repeated(0)
+                for row in range(first, last):
+                    for i in range(asking):
+                        weight = repeated(weights[k, np.uint64(i * LANES + row - top)])
+                        total = total + weight * load_first(given, row, i * dim + j, dim - j)
+                store(sums, k, j, total)
+                store_first(out, owner, k * dim + j, total, dim - j)
+        first = last
 
 
 @kernel
 def _forward(
-    part: int, parts: int, queries: np.ndarray, keys: np.ndarray, scales: np.ndarray, dim: int, out: np.ndarray
+    part: int,
+    parts: int,
+    queries: np.ndarray,
+    keys: np.ndarray,
+    values: np.ndarray,
+    scales: np.ndarray,
+    dim: int,
+    out: np.ndarray,
 ) -> None:
-    asking, asked, blocks = queries.shape[1] // dim, keys.shape[1] // dim, -(-len(out) // LANES)
-    shares, run = zeros(asked, asking * LANES), len(out) // len(keys)
+    shares, blocks = zeros(keys.shape[1] // dim, queries.shape[1] // dim * LANES), -(-len(out) // LANES)
     for first in range(blocks * part // parts * LANES, blocks * (part + 1) // parts * LANES, LANES):
-        _dots(shares, queries, keys, scales, first, dim)
+        _dots(shares, queries, keys, first)
+        _scale(shares, scales, first)
         softmax(shares)
-        for row in range(first, min(first + LANES, len(out))):
-            owner = row // run
-            for i in range(asking):
-                for j in range(0, dim, LANES):
-                    total, count, column = repeated(0), dim - j, np.uint64(i * LANES + row - first)
-                    for k in range(asked):
-                        total = total + repeated(shares[k, column]) * load_first(keys, owner, k * dim + j, count)
-                    store_first(out, row, 2 * i * dim + j, total, count)
-                    store_first(out, row, (2 * i + 1) * dim + j, load_first(queries, row, i * dim + j, count), count)
+        _mix(out, shares, values, first, min(first + LANES, len(out)))
 
 
 @kernel
@@ -58,81 +99,78 @@ def _backward(
     parts: int,
     queries: np.ndarray,
     keys: np.ndarray,
+    values: np.ndarray,
     scales: np.ndarray,
     dim: int,
     d_out: np.ndarray,
     d_queries: np.ndarray,
     d_keys: np.ndarray,
+    d_values: np.ndarray,
 ) -> None:
     """Threads take whole runs, so each key's gradient is summed in one order."""
     asking, asked, run = queries.shape[1] // dim, keys.shape[1] // dim, len(queries) // len(keys)
-    shares, d_dots, sums = zeros(asked, asking * LANES), zeros(asked, asking * LANES), zeros(asked, dim)
-    stop = len(keys) * (part + 1) // parts * run
-    for first in range(len(keys) * part // parts * run, stop, LANES):
-        _dots(shares, queries, keys, scales, first, dim)
+    shares, d_dots = zeros(asked, asking * LANES), zeros(asked, asking * LANES)
+    key_sums, value_sums = zeros(asked, dim), zeros(asked, values.shape[1] // asked)
+    end = len(keys) * (part + 1) // parts * run
+    for first in range(len(keys) * part // parts * run, end, LANES):
+        stop = min(first + LANES, end)
+        _dots(shares, queries, keys, first)
+        _scale(shares, scales, first)
         softmax(shares)
-        _dots(d_dots, d_out, keys, scales, first, dim)
+        _collect(d_values, value_sums, shares, d_out, first, stop)
+        _dots(d_dots, d_out, values, first)
         through_softmax(d_dots, shares)
-        for row in range(first, min(first + LANES, stop)):
-            owner, place = divmod(row, run)
-            for j in range(0, dim, LANES):
-                count = dim - j
-                for i in range(asking):
-                    column, query = np.uint64(i * LANES + row - first), load_first(queries, row, i * dim + j, count)
-                    d_result = load_first(d_out, row, 2 * i * dim + j, count)
-                    total = load_first(d_out, row, (2 * i + 1) * dim + j, count)
-                    for k in range(asked):
-                        d_dot = repeated(d_dots[k, column])
-                        total = total + d_dot * load_first(keys, owner, k * dim + j, count)
-                        store(sums, k, j, load(sums, k, j) + d_dot * query + repeated(shares[k, column]) * d_result)
-                    store_first(d_queries, row, i * dim + j, total, count)
-                if place == run - 1:
-                    for k in range(asked):
-                        store_first(d_keys, owner, k * dim + j, load(sums, k, j), count)
-                        store(sums, k, j, repeated(0))
+        _scale(d_dots, scales, first)
+        _mix(d_queries, d_dots, keys, first, stop)
+        _collect(d_keys, key_sums, d_dots, queries, first, stop)
 
 
-def _empty_result(queries: Tensor, keys: Tensor, scales: Tensor) -> Tensor:
-    return queries.new_empty(*queries.shape[:2], 2 * queries.shape[2])
+def _empty_result(queries: Tensor, keys: Tensor, values: Tensor, scales: Tensor) -> Tensor:
+    return values.new_empty(*queries.shape[:2], values.shape[2])
+
+
+def _end_to_end(*tensors: Tensor) -> list[Tensor]:
+    return [each.flatten(1) for each in tensors]
 
 
 @operator("cross_attention", _empty_result)
-def _attended(queries: Tensor, keys: Tensor, scales: Tensor) -> Tensor:
-    out = _empty_result(queries, keys, scales)
-    given = queries.flatten(1), keys.flatten(1), scales, keys.shape[2]
-    in_threads(_forward, *given, out.flatten(1), work=out.numel() * keys.shape[1])
+def _attended(queries: Tensor, keys: Tensor, values: Tensor, scales: Tensor) -> Tensor:
+    out, given = _empty_result(queries, keys, values, scales), _end_to_end(queries, keys, values)
+    in_threads(_forward, *given, scales[None], keys.shape[2], out.flatten(1), work=queries.numel() * keys.shape[1])
     return out
 
 
-@operator("cross_attention_backward", lambda *given: like(*given[:2]))
-def _gradients(queries: Tensor, keys: Tensor, scales: Tensor, d_out: Tensor) -> tuple[Tensor, Tensor]:
-    d_queries, d_keys = like(queries, keys)
-    given = queries.flatten(1), keys.flatten(1), scales, keys.shape[2], d_out.flatten(1)
-    in_threads(_backward, *given, d_queries.flatten(1), d_keys.flatten(1), work=d_out.numel() * keys.shape[1])
-    return d_queries, d_keys
+@operator("cross_attention_backward", lambda *given: like(*given[:3]))
+def _gradients(
+    queries: Tensor, keys: Tensor, values: Tensor, scales: Tensor, d_out: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    d_queries, d_keys, d_values = like(queries, keys, values)
+    given, gradients = _end_to_end(queries, keys, values), _end_to_end(d_out, d_queries, d_keys, d_values)
+    in_threads(_backward, *given, scales[None], keys.shape[2], *gradients, work=queries.numel() * keys.shape[1])
+    return d_queries, d_keys, d_values
 
 
 class _CrossAttention(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, queries: Tensor, keys: Tensor, scales: Tensor) -> Tensor:
-        context.save_for_backward(queries, keys, scales)
-        return _attended(queries, keys, scales)
+    def forward(context: Any, queries: Tensor, keys: Tensor, values: Tensor, scales: Tensor) -> Tensor:
+        context.save_for_backward(queries, keys, values, scales)
+        return _attended(queries, keys, values, scales)
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        queries, keys, scales = context.saved_tensors
-        return *_gradients(queries, keys, scales, gradients[0]), None
+        return *_gradients(*context.saved_tensors, gradients[0]), None
 
 
-def attended_beside(queries: Tensor, keys: Tensor, scales: Tensor) -> Tensor:
-    """softmax(s Q K') K with Q beside it: from (batch, n, dim), (runs, m, dim) and (batch,) to (batch, n, 2 * dim).
+def attended(queries: Tensor, keys: Tensor, values: Tensor, scales: Tensor) -> Tensor:
+    """softmax(s Q K') V: from (batch, n, dim), (runs, m, dim), (runs, m, width) and (batch,) to (batch, n, width).
 
-    The batch is cut into equal runs of consecutive rows, and those of a run share their keys.
+    The batch is cut into equal runs of consecutive rows, and those of a run share their keys and values.
     """
-    (batch, _, dim), runs = queries.shape, keys.shape[0]
-    fused = can_fuse(queries) and can_fuse(keys) and not scales.requires_grad
-    if fused and batch % runs == 0 and keys.shape[2] == dim and scales.shape == (batch,):  # kernels check no bounds
-        return _CrossAttention.apply(queries.contiguous(), keys.contiguous(), scales.float())
-    dots = (queries.reshape(runs, -1, dim) @ keys.mT).view(batch, -1, keys.shape[1])
-    shares = (dots * scales.view(-1, 1, 1)).softmax(2).to(keys.dtype)
-    return torch.cat([(shares.view(runs, -1, keys.shape[1]) @ keys).view_as(queries), queries], 2)
+    (batch, asking, dim), (runs, asked, width) = queries.shape, values.shape
+    fused = can_fuse(queries) and can_fuse(keys) and can_fuse(values) and not scales.requires_grad
+    # The kernels check no bounds.
+    if fused and batch % runs == 0 and keys.shape == (runs, asked, dim) and scales.shape == (batch,):
+        return _CrossAttention.apply(queries.contiguous(), keys.contiguous(), values.contiguous(), scales.float())
+    dots = (queries.reshape(runs, -1, dim) @ keys.mT).view(batch, asking, asked)
+    shares = (dots * scales.view(-1, 1, 1)).softmax(2).to(values.dtype)
+    return (shares.view(runs, -1, asked) @ values).view(batch, asking, width)

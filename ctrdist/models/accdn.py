@@ -3,10 +3,11 @@ from typing import Any, ClassVar
 import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
+from torch.nn import functional
 
 from ctrdist.config import Probability
 from ctrdist.layers import Activation, Embedded, Linear, Logits, chosen
-from ctrdist.layers.cross_attention import attended_beside
+from ctrdist.layers.cross_attention import attended
 from ctrdist.layers.operators import product_type
 from ctrdist.models.rating_tower import require
 from ctrdist.models.tower import DeepConfig, Tower
@@ -18,15 +19,17 @@ class _Block(nn.Module):
 
     def __init__(self, dim: int, kernels: int | None, *, projects: bool) -> None:
         super().__init__()
-        self.kernels = Linear(2 * dim, kernels, rectifies=True) if kernels else None
+        self.kernels = Linear(2 * dim, kernels) if kernels else None
         self.projection = Linear(kernels, dim, bias=False) if kernels and projects else None
 
     def forward(self, attributes: Tensor, profile: Tensor, behaviour: Tensor) -> tuple[Tensor, Tensor]:
         """Returns the block's output, and the next block's attributes. Each is (batch, attributes, width)."""
-        channels, (_, count, dim) = attended_beside(attributes, profile, behaviour), attributes.shape
         if self.kernels is None:
-            return channels[..., :dim], channels[..., :dim]
-        output = self.kernels(channels.flatten(0, 1))
+            return (output := attended(attributes, profile, profile, behaviour)), output
+        # The first channel is a weighted mean of the profile, so its half of the kernels can read that instead.
+        count, (for_profile, for_attributes) = attributes.shape[1], self.kernels.weight.chunk(2, 1)
+        read = attended(attributes, profile, functional.linear(profile, for_profile, self.kernels.bias), behaviour)
+        output = torch.addmm(read.flatten(0, 1), attributes.flatten(0, 1), for_attributes.T).relu_()
         following = output if self.projection is None else self.projection(output)
         return output.unflatten(0, (-1, count)), following.unflatten(0, (-1, count))
 
