@@ -250,6 +250,21 @@ def test_the_kernels_of_single_models_match_plain_torch(make, sizes):
     plain_and_fused(*make(*sizes))
 
 
+@pytest.mark.parametrize(
+    ("make", "sizes"),
+    [
+        (cross_attention_case, (55, 2, 6, 21, 11)),
+        (convolution_case, (37, 9, 10, (4, 3), 3, 1)),  # rounding would change which value a pool takes
+        (compression_case, (150, 39, 10, (5, 4))),
+    ],
+)
+def test_those_kernels_take_bfloat16(make, sizes):
+    layer, x = make(*sizes)
+    rounded = Calling(torch.autocast("cpu", torch.bfloat16)(lambda x: layer(x.bfloat16()).float()), layer)
+    for found, wanted in zip(value_and_gradients(rounded, x), value_and_gradients(layer, x), strict=True):
+        assert 0 < (found - wanted).norm() < 0.03 * wanted.norm()
+
+
 def test_attention_over_pairs_survives_scores_whose_exponentials_overflow():
     layer, x = pair_attention_case(20, 6, 4, 8)
     with mock.patch("torch.compiler.is_exporting", return_value=True):
