@@ -28,6 +28,7 @@ DIVERGED = "training diverged to numbers that are not finite; lower train.learni
 _NARROW_ROW = 1024
 _ROWS_WITH_DOCUMENTS = 128
 _ROWS_ON_A_CPU = 2048  # outside training, the allocator would map larger activations afresh for each batch
+_BYTES_WORTH_KEEPING = 31 * 2**20  # glibc adapts only up to 32 MiB
 
 
 class Scorer:
@@ -42,6 +43,8 @@ class Scorer:
 
     @classmethod
     def load(cls, folder: Path, device: torch.device) -> "Scorer":
+        # Once glibc has freed a block this large, it keeps smaller ones, instead of mapping them afresh for each batch.
+        np.empty(_BYTES_WORTH_KEEPING, np.uint8)
         network, tables, manifest = load_model(folder, device)
         task = make_task(manifest.task, manifest.encoded, manifest.negatives)
         return cls(network, tables, task, Encoder.load(folder))
