@@ -60,6 +60,12 @@ def anonymous_gb(process: psutil.Process) -> list[float]:
     return sizes
 
 
+def _machine_gb() -> float:
+    """All anonymous memory. A sum over processes would count a page once for each fork that shares it."""
+    fields = dict(line.split()[:2] for line in Path("/proc/meminfo").read_text().splitlines())
+    return int(fields["AnonPages:"]) * 1024 / 1e9
+
+
 def seconds_until(command: list[Any], awaited: Callable[[str], object]) -> float | None:
     """From its start to the first such line of its output or log, if one comes. The command is then ended."""
     started, arguments = time.perf_counter(), list(map(str, command))
@@ -77,14 +83,13 @@ def seconds_until(command: list[Any], awaited: Callable[[str], object]) -> float
 
 def run(command: list[Any], environment: dict[str, str] | None = None, status: int = 0) -> Finished:
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as log:
-        started, peak = time.perf_counter(), (0.0, 0.0)
+        started, before, peak = time.perf_counter(), _machine_gb(), (0.0, 0.0)
         process = psutil.Popen(
             list(map(str, command)), stdout=output, stderr=log, env=environment, start_new_session=True
         )
         try:
             while process.poll() is None:
-                sizes = anonymous_gb(process)
-                peak = max(peak[0], sum(sizes)), max([peak[1], *sizes])
+                peak = max(peak[0], _machine_gb() - before), max([peak[1], *anonymous_gb(process)])
                 with suppress(psutil.TimeoutExpired):
                     process.wait(0.2)
             seconds = time.perf_counter() - started
