@@ -87,10 +87,14 @@ def is_loopback(address):
     return ipaddress.ip_address(address.removeprefix("::ffff:")).is_loopback
 
 
-def test_a_command_killed_while_its_workers_step_leaves_nothing(command):
-    with training(command) as (run, family):
+def test_a_command_under_uv_run_uploads_nothing_and_leaves_nothing_when_killed(command, tmp_path_factory):
+    project = tmp_path_factory.mktemp("project")
+    (project / "run").write_text('"$@"; exit')
+    as_uv = ["bash", "-c", 'cd "$0" && exec -a uv bash run "$@"', project]  # Ray goes by its ancestors' arguments
+    with training([*as_uv, *command]) as (run, family):
         (private,) = private_folders(family)
-        run.kill()
+        assert list(Path(private).glob("*/runtime_resources/working_dir_files/*")) == []
+        psutil.Process(run.pid).children()[0].kill()
         assert alive(psutil.wait_procs(family, 30)[1]) == []
         assert not Path(private).exists()
 

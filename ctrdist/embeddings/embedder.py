@@ -75,7 +75,7 @@ class RowReader(Protocol):
         """Given if field-aware products are all that it needs of the vectors v_ij."""
 
     @property
-    def sides(self) -> tuple[list[int], list[int]] | None: ...
+    def fields_by_side(self) -> tuple[list[int], list[int]] | None: ...
 
     @property
     def takes_rounded(self) -> bool: ...
@@ -117,7 +117,9 @@ class Embedder:
                 for field, each, base in zip(self._others, listed, bases, strict=True)
             },
             documents={side: self._document(side, rows) for side in SIDES if DOCUMENT + side in rows.columns},
-            rows_per_user=self._rows_per_user(rows, [index for _, index in bases]) if self._reader.sides else 1,
+            rows_per_user=self._rows_per_user(rows, [index for _, index in bases])
+            if self._reader.fields_by_side
+            else 1,
         )
 
     def _rows_per_user(self, rows: Rows, indexes: list[np.ndarray | None]) -> int:
@@ -201,7 +203,7 @@ class Embedder:
             for field in self._fields.sequences
         }
         rounded = rounded and self._reader.takes_rounded
-        if (wanted := self._reader.sides) and lookup.rows_per_user > 1:
+        if (wanted := self._reader.fields_by_side) and lookup.rows_per_user > 1:
             users, others = (
                 _gather_some(table, lookup, pooled, positions, every, cut, rounded)
                 for positions, every in zip(wanted, (lookup.rows_per_user, 1), strict=True)

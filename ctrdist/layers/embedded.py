@@ -66,7 +66,7 @@ class Embedded:
     """(batch,): the plain numbers of the features of type `match` and `popularity`, by type."""
     documents: dict[str, Document] = field(default_factory=dict)
     sides: tuple[Tensor, Tensor] | None = None
-    """In place of the vectors and weights, for a tower with `sides`: (users, fields, dim) and (batch, fields, dim)."""
+    """In place of the vectors and weights, for `fields_by_side`: (users, fields, dim) and (batch, fields, dim)."""
     _pairwise: Tensor | None = field(default=None, init=False)  # so `replace` drops it, and it cannot go stale
 
     def knowing(self, pairwise: Tensor | None) -> "Embedded":

@@ -63,7 +63,8 @@ class ACCDN(Tower):
             or require(fields, self, f"one of the {side}", side="")
             for side in ("user", "item")
         )
-        self.sides = (self.profile, self.attributes) if type(self) is ACCDN else None  # a subclass may read more
+        if type(self) is ACCDN:  # a subclass may read more
+            self.fields_by_side = self.profile, self.attributes
         self.masking, self.behaviour, self.skip, self.products = (
             config.masking,
             config.behaviour,

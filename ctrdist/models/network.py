@@ -48,8 +48,8 @@ class Network(nn.Module):
         return self.pairs if self._direct else None
 
     @property
-    def sides(self) -> tuple[list[int], list[int]] | None:
-        return self.tower.sides if self._direct else None
+    def fields_by_side(self) -> tuple[list[int], list[int]] | None:
+        return self.tower.fields_by_side if self._direct else None
 
     @property
     def takes_rounded(self) -> bool:

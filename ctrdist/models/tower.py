@@ -70,7 +70,7 @@ class Tower(nn.Module):
     """What a sweep without a space tries, besides the options that many models share. Keys lack the `model.`."""
     staged: bool = False
     """Whether its members are stages instead: each is fitted to the label, and the last is the output."""
-    sides: tuple[list[int], list[int]] | None = None
+    fields_by_side: tuple[list[int], list[int]] | None = None
     """The only fields that it reads: some of the user's, then others, each in order. If all users of a batch have
     equally many consecutive rows, it may be given `Embedded.sides`, in which a user's vectors come once."""
     masking: float = 0.0
