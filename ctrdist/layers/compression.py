@@ -25,18 +25,20 @@ class CompressedInteractions(nn.Module):
         batch, _, dim = vectors.shape
         x, pooled = vectors, []
         first = columns = vectors.transpose(0, 1).flatten(1)  # (fields, batch * dim)
-        for layer in self.layers[:-1]:
-            columns = _compressed(layer, columns, first)
+        for number, layer in enumerate(self.layers[:-1]):
+            columns = _compressed(layer, columns, first if number else None)
             x = columns.unflatten(1, (batch, dim)).transpose(0, 1)
             pooled.append(x.sum(2))
         # Only the last layer's sum over dim is wanted, and taking that first leaves a dim-th of the work.
         return torch.cat([*pooled, self.layers[-1]((x @ vectors.mT).flatten(1))], 1)
 
 
-def _compressed(layer: Any, columns: Tensor, first: Tensor) -> Tensor:
-    if can_fuse(first):
-        return _InPieces.apply(*(each.to(product_type(first)) for each in (layer.weight, columns, first)))
-    return layer.weight @ _products(columns, first)
+def _compressed(layer: Any, left: Tensor, right: Tensor | None) -> Tensor:
+    """Without `right`, `left` is crossed with itself."""
+    if not can_fuse(left):
+        return layer.weight @ _products(left, left if right is None else right)
+    dtype = product_type(left)
+    return _InPieces.apply(layer.weight.to(dtype), left.to(dtype), None if right is None else right.to(dtype))
 
 
 def _products(left: Tensor, right: Tensor) -> Tensor:
@@ -52,17 +54,22 @@ class _InPieces(torch.autograd.Function):
     """Each piece's products stay in a CPU's cache. They are made again for the backward pass, instead of kept."""
 
     @staticmethod
-    def forward(context: Any, weight: Tensor, columns: Tensor, first: Tensor) -> Tensor:
-        context.save_for_backward(weight, columns, first)
-        return torch.cat([weight @ _products(*piece) for piece in _pieces(weight, columns, first)], 1)
+    def forward(context: Any, weight: Tensor, left: Tensor, right: Tensor | None) -> Tensor:
+        context.save_for_backward(weight, left, right)
+        pieces = _pieces(weight, left, left if right is None else right)
+        return torch.cat([weight @ _products(*piece) for piece in pieces], 1)
 
     @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        weight, columns, first = context.saved_tensors
-        d_weight, d_columns, d_first = torch.zeros_like(weight, dtype=torch.float32), [], []
-        for left, right, gradient in _pieces(weight, columns, first, gradients[0]):
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+        weight, lefts, rights = context.saved_tensors
+        d_weight, d_lefts, d_rights = torch.zeros_like(weight, dtype=torch.float32), [], []
+        if alone := rights is None:  # both factors' gradients then come from one product
+            square = weight.unflatten(1, (len(lefts), -1))
+            weight, rights = (square + square.mT).flatten(1), lefts
+        for left, right, gradient in _pieces(weight, lefts, rights, gradients[0]):
             d_weight += gradient @ _products(left, right).T
             d_products = (weight.T @ gradient).unflatten(0, (len(left), len(right)))
-            d_columns.append((d_products * right).sum(1))
-            d_first.append(d_products.mul_(left.unsqueeze(1)).sum(0))
-        return d_weight, torch.cat(d_columns, 1), torch.cat(d_first, 1)
+            if not alone:
+                d_rights.append((d_products * left.unsqueeze(1)).sum(0))
+            d_lefts.append(d_products.mul_(right).sum(1))
+        return d_weight, torch.cat(d_lefts, 1), None if alone else torch.cat(d_rights, 1)
