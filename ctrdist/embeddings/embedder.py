@@ -117,12 +117,12 @@ class Embedder:
                 for field, each, base in zip(self._others, listed, bases, strict=True)
             },
             documents={side: self._document(side, rows) for side in SIDES if DOCUMENT + side in rows.columns},
-            rows_per_user=self._rows_per_user(rows, [index for _, index in bases])
-            if self._reader.fields_by_side
-            else 1,
+            rows_per_user=self._rows_per_user(rows, [index for _, index in bases]),
         )
 
     def _rows_per_user(self, rows: Rows, indexes: list[np.ndarray | None]) -> int:
+        if not self._reader.fields_by_side:
+            return 1
         users, index = rows.unshared(KEY["user"])
         # A list is no longer shared once each row has had its own ids masked.
         if index is None or any(i is None for f, i in zip(self._others, indexes, strict=True) if f.side == "user"):
